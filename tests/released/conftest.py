@@ -1,6 +1,9 @@
-"""What fedbold 0.1.0 stored, unpacked afresh for each test. `make.py` says how it was made."""
+"""What each release stored, unpacked afresh for each test. `make.py` says how it was made."""
 
+import functools
+import io
 import json
+import lzma
 import shlex
 import tarfile
 from pathlib import Path
@@ -16,11 +19,21 @@ from fedbold_server.cli import app as coordinator
 PROGRAMS = {"site-client": site_client, "coordinator": coordinator, "scenario": scenario}
 
 
+@pytest.fixture(params=["0.1.0", "0.2.0"])
+def release(request):
+    return request.param
+
+
+@functools.cache
+def archive_of(release):
+    return lzma.decompress(Path(__file__).with_name(f"{release}.tar.xz").read_bytes())
+
+
 @pytest.fixture(autouse=True)
-def stored(tmp_path, monkeypatch):
+def stored(release, tmp_path, monkeypatch):
     """The working folder, with the release's files in it."""
     folder = tmp_path / "stored"
-    with tarfile.open(Path(__file__).with_name("version-1.tar.xz")) as archive:
+    with tarfile.open(fileobj=io.BytesIO(archive_of(release))) as archive:
         archive.extractall(folder, filter="tar")
     for path in [*folder.glob("*/*/summary.json"), folder / "TARGET/trust/registry.json"]:
         path.write_text(path.read_text().replace("/UNPACKED", str(folder)))

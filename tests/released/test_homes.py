@@ -1,6 +1,7 @@
-"""Homes from the release open whole: keys, pins, registry, plans, runs, ledger and log."""
+"""Homes from each release open whole: keys, pins, registry, plans, runs, ledger and log."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -26,26 +27,29 @@ def test_the_coordinator_keeps_its_fingerprint_sites_and_runs(run, printed):
             assert expected.items() <= found[expected[key]].items()
 
 
-def test_a_stopped_run_keeps_its_plan(run, printed):
+def test_a_stopped_run_keeps_its_plan(run, printed, release):
     stopped = [each for each in printed["status"]["runs"] if each["state"] == "stopped"]
-    assert len(stopped) == 2
+    assert len(stopped) == {"0.1.0": 2, "0.2.0": 3}[release]
     for each in stopped:
         line = f"coordinator resume {each['run']} --plan-only --json --home coordinator"
         assert json.loads(run(line))["plan"] == each["plan"]
 
 
-def test_a_stopped_run_goes_on_under_a_new_plan_and_a_finished_one_has_a_report(run, printed):
+def test_a_stopped_run_goes_on_under_a_new_plan_and_a_finished_one_has_a_report(
+    run, printed, release
+):
     for each in printed["status"]["runs"]:
         if each["state"] == "stopped":
             line = f"coordinator resume {each['run']} --home coordinator"
-            assert "--new-plan" in run(line, fails=True)
+            assert release != "0.1.0" or "--new-plan" in run(line, fails=True)
             assert json.loads(run(f"{line} --new-plan --plan-only --json"))["plan"] != each["plan"]
         elif each["state"] == "finished":
             run(f"coordinator report {each['run']} --out {each['run']}.html --home coordinator")
             assert each["plan"] in Path(f"{each['run']}.html").read_text()
 
 
-def test_releases_without_noise_that_had_no_debit_count_as_unbounded(run):
+def test_releases_without_noise_count_as_unbounded(run):
+    """Release 0.1.0 made no debit for them."""
     assert "UNBOUNDED, by 2 releases" in run("site-client log --home A")
     run("site-client record --out record.html --home A")
     page = Path("record.html").read_text()
@@ -53,13 +57,13 @@ def test_releases_without_noise_that_had_no_debit_count_as_unbounded(run):
     assert ">8<" in page
 
 
-def test_the_coordinators_keys_still_sign_for_a_site_that_pinned_them(run, stored):
+def test_the_coordinators_keys_still_sign_for_a_site_that_pinned_them(run, stored, release):
     path = stored / "models/connectome-private.safetensors"
     run("coordinator rotate --home coordinator")
     run("coordinator refresh --home coordinator")
     run(f"coordinator publish {path} --name again --home coordinator")
     listed = json.loads(run("site-client models --json --home TARGET"))["models"]
-    assert len(listed) == 13
+    assert len(listed) == {"0.1.0": 13, "0.2.0": 16}[release]
     assert listed["again"]["sha256"] == Model.load(path).sha256
     for name in listed:
         assert listed[name]["sha256"] in run(f"site-client models {name} --json --home TARGET")
@@ -101,19 +105,19 @@ def test_a_released_identity_can_be_pinned_by_a_new_site(run, printed):
     assert printed["status"]["sites"][0]["fingerprint"] in pins
 
 
-def test_a_site_knows_each_plan_by_the_same_hash(run, stored):
+def test_a_site_knows_each_plan_by_the_same_hash(run, stored, release):
     listed = {line.split()[0]: line for line in run("site-client approve --home A").splitlines()}
-    hashes = [folder.name for folder in (stored / "A/plans").iterdir()]
-    assert len(hashes) == 6
+    hashes = [path.parent.name for path in stored.glob("A/plans/*/plan.json")]
+    assert len(hashes) == {"0.1.0": 6, "0.2.0": 7}[release]
     for each in hashes:
         assert "not approved" not in listed[each[:12]]
         run(f"site-client approve {each} --withdraw --home A")
-    assert run("site-client approve --home A").count("not approved") == 6
+    assert run("site-client approve --home A").count("not approved") == len(hashes)
 
 
 def test_the_budget_that_was_spent_stays_spent(run, printed):
-    assert "10.79" in printed["budgets"]["A"]
-    assert "10.79" in run("site-client log --home A")
+    (spent,) = re.findall(r"epsilon [\d.]+", printed["budgets"]["A"])
+    assert spent in run("site-client log --home A")
     trust_the_folder(run, printed, "A")
     line = f"site-client train scans/A {LABELS} --epsilon 12 --out new.safetensors --home A"
     assert "cap" in run(f"{line} --from none", fails=True)
@@ -124,3 +128,22 @@ def test_a_policy_is_still_obeyed_and_the_log_goes_on(run, printed):
     assert "allow_sharing" in run(f"{share} --to A --home B", fails=True)
     run(f"{share} --to B --home A")
     assert len(json.loads(run("site-client log --json --home A"))) > len(printed["logs"]["A"])
+
+
+@pytest.mark.parametrize("release", ["0.2.0"])
+def test_an_accepted_roster_needs_no_second_confirmation(run, printed):
+    line = f"site-client enroll --roster roster.json --fingerprint {printed['roster']}"
+    run(f"{line} --home C")
+    assert "does not list" in run(f"{line} --home GONE", fails=True)
+
+
+@pytest.mark.parametrize("release", ["0.2.0"])
+def test_a_model_that_was_paid_for_and_not_logged_is_neither_lost_nor_forgotten(run, stored):
+    (kept,) = stored.glob("CRASHED/outbox/*")
+    content = kept.read_bytes()
+    assert Model.load(kept).card.privacy.epsilon == 8
+    assert "epsilon 8.00" in run("site-client log --home CRASHED")
+    run(f"site-client train scans/A {LABELS} --out new.safetensors --yes --home CRASHED")
+    assert content in [
+        path.read_bytes() for path in (kept, Path("new.safetensors")) if path.exists()
+    ]

@@ -1,22 +1,25 @@
-"""Models, run folders, bundles and studies from the release open, and give the same answers."""
+"""Models, run folders, bundles and studies from each release open, and give the same answers."""
 
 import csv
 import hashlib
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import fedbold
+from fedbold_client.report import write_run_report
 from fedbold_common.encoders.released import RELEASED_SETTINGS
 from fedbold_common.models.model_file import Model
 
-ADAPT_AS_RELEASED = "--prevalence 0.5 --adjust none"
+ADAPT_AS_RELEASED = {"0.1.0": "--prevalence 0.5 --adjust none", "0.2.0": ""}
 """The options under which today's `adapt` does what the release did by default."""
 STUDY_AS_RELEASED = "adjust = []\n" + "".join(
     f"settings.{name} = {json.dumps(value)}\n"
     for name, value in RELEASED_SETTINGS["connectome"].items()
 )
-"""The same for a study's source-free methods, as keys of its `[defaults]`."""
+"""The same for release 0.1.0 and a study's source-free methods, as keys of its `[defaults]`."""
 
 LABELS = "--labels scans/phenotypes.csv --label-column DX_GROUP --positive 1"
 SOURCE_MODELS = [
@@ -29,6 +32,7 @@ SOURCE_MODELS = [
     "graph-open",
     "graph-paper",
 ]
+since_second = pytest.mark.parametrize("release", ["0.2.0"])
 
 
 def assert_holds(found, expected, tolerance=1e-6, place=""):
@@ -65,10 +69,10 @@ def stored_card(path):
     return card
 
 
-def test_every_model_keeps_its_hash_and_its_card(stored):
+def test_every_model_keeps_its_hash_and_its_card(stored, release):
     patterns = ["models/*", "coordinator/registry/targets/*", "adapt/*/adapted.safetensors"]
     paths = [path for pattern in patterns for path in stored.glob(pattern)]
-    assert len(paths) == 30
+    assert len(paths) == {"0.1.0": 30, "0.2.0": 41}[release]
     for path in paths:
         model = Model.load(path)
         assert model.sha256 == hashlib.sha256(path.read_bytes()).hexdigest()
@@ -79,8 +83,8 @@ def test_every_model_keeps_its_hash_and_its_card(stored):
 
 
 @pytest.mark.parametrize("name", SOURCE_MODELS)
-def test_a_source_model_adapts_to_the_same_answers(run, name):
-    options = ADAPT_AS_RELEASED + " --epochs 2" * (name == "graph-paper")
+def test_a_source_model_adapts_to_the_same_answers(run, release, name):
+    options = ADAPT_AS_RELEASED[release] + " --epochs 2" * (name == "graph-paper")
     options += " --device cpu --home TARGET"
     run(f"site-client adapt scans/TARGET --model {name} --out again {options}")
     # Gradient steps in float32 differ a little from one processor to another.
@@ -105,8 +109,11 @@ def test_a_run_folder_evaluates_to_the_same_figures(run, stored, name):
     assert name in (folder / "report.html").read_text()
 
 
-@pytest.mark.parametrize(("folder", "subjects"), [("predict/federated", 3), ("compared", 16)])
-def test_other_result_folders_can_be_evaluated(run, folder, subjects):
+@pytest.mark.parametrize(
+    ("folder", "scans"), [("predict/federated", "LATER"), ("compared", "TARGET")]
+)
+def test_other_result_folders_can_be_evaluated(run, stored, folder, scans):
+    subjects = len(list(stored.glob(f"scans/{scans}/*")))
     assert json.loads(run(f"site-client evaluate {folder} {LABELS} --json"))["subjects"] == subjects
 
 
@@ -125,18 +132,79 @@ def test_an_encoder_can_still_be_trained_from(run, name, options):
     assert Model.load(Path("new.safetensors")).card.parent == parent.sha256
 
 
-def test_a_bundle_opens_and_compares_alike(run):
-    options = f"--adapted adapt/connectome-private {ADAPT_AS_RELEASED} --out again --home B"
-    run(f"site-client compare scans/TARGET --bundle a.bundle {options}")
+def test_a_bundle_opens_and_compares_alike(run, release):
+    options = f"--adapted adapt/connectome-private {ADAPT_AS_RELEASED[release]} --out again"
+    run(f"site-client compare scans/TARGET --bundle a.bundle {options} --home B")
     assert_holds(rows("again/predictions.csv"), rows("compared/predictions.csv"), 1e-4)
 
 
-def test_a_study_runs_again_in_its_folder_and_loses_nothing(run, stored):
+def test_a_study_runs_again_in_its_folder_and_loses_nothing(run, stored, release):
     before = {name: rows(f"study/{name}") for name in ("results.csv", "predictions.csv")}
     earlier = (stored / "study/results.csv").read_bytes()
-    with (stored / "study.toml").open("a") as study:
-        study.write(f"[defaults]\n{STUDY_AS_RELEASED}\n")
+    if release == "0.1.0":
+        with (stored / "study.toml").open("a") as study:
+            study.write(f"[defaults]\n{STUDY_AS_RELEASED}\n")
     run("scenario run study.toml --data scans --out study")
     for name, expected in before.items():
         assert_holds(rows(f"study/{name}"), expected, 1e-4)
     assert earlier in [path.read_bytes() for path in stored.glob("study/**/results.csv")]
+
+
+@since_second
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(f"connectome-{told}" for told in ("prevalence", "controls", "labels", "covariates")),
+        *("connectome-scanners", "graph-scanners", "graph-controls"),
+    ],
+)
+def test_what_a_site_knew_gives_the_same_answers(run, name):
+    commands = json.loads(Path("commands.json").read_text())
+    for kind, tolerance in [("predict", 1e-4), ("adapt", 2e-3 if "graph" in name else 1e-5)]:
+        folder = f"{kind}/{name}"
+        run(f"site-client {commands[folder]} --out again-{kind} --device cpu --home TARGET")
+        for table in ("predictions.csv", "contributions.csv"):
+            assert_holds(rows(f"again-{kind}/{table}"), rows(f"{folder}/{table}"), tolerance)
+
+
+@since_second
+def test_an_evaluation_by_scanner_is_kept_whole(run):
+    folder = Path("adapt/connectome-scanners")
+    before = json.loads((folder / "evaluation.json").read_text())
+    (folder / "report.html").unlink()
+    write_run_report(folder)
+    assert "SITE_ID" in (folder / "report.html").read_text()
+    (folder / "evaluation.json").unlink()
+    run(f"site-client evaluate {folder} {LABELS} --covariates SITE_ID")
+    assert_holds(json.loads((folder / "evaluation.json").read_text()), before)
+
+
+@since_second
+@pytest.mark.filterwarnings("ignore:.*time points")
+@pytest.mark.parametrize("name", ["source", "adapted"])
+def test_a_saved_estimator_gives_the_same_answers(name):
+    model = fedbold.SourceFreeClassifier.load(f"python/{name}.safetensors")
+    expected = json.loads(Path("python/answers.json").read_text())[name]
+    assert set(model.classes_) == {"ill", "well"}
+    found = model.predict_proba(fedbold.read_site("scans/LATER").X)
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+@since_second
+def test_an_estimators_run_folder_has_a_report():
+    Path("python/run/report.html").unlink()
+    write_run_report(Path("python/run"))
+    assert (
+        rows("python/run/predictions.csv")[0]["decision"]
+        in Path("python/run/report.html").read_text()
+    )
+
+
+@since_second
+@pytest.mark.filterwarnings("ignore:.*time points")
+def test_extracted_series_are_read_as_the_scans_behind_them():
+    extracted, scans = fedbold.read_site("extracted"), fedbold.read_site("scans/LATER")
+    assert extracted.cohort.repetition_time == 2
+    np.testing.assert_allclose(
+        fedbold.connectivity(extracted), fedbold.connectivity(scans), atol=1e-3
+    )

@@ -11,7 +11,7 @@ from fedbold_server.registry import Registry
 
 
 def withdraw_as_the_release_did(name):
-    """By hash alone, with no cascade, and deleting the file."""
+    """Release 0.1.0 withdrew by hash alone, with no cascade, and deleting the file."""
     registry = Registry(Path("coordinator"))
     current = registry._read()
     sha256 = current.catalogue.models.pop(name).sha256
@@ -21,7 +21,10 @@ def withdraw_as_the_release_did(name):
     next(registry.folder.glob(f"targets/{sha256}.*")).unlink()
 
 
-@pytest.mark.parametrize("by", ["this version", "the release"])
+@pytest.mark.parametrize(
+    ("release", "by"),
+    [("0.1.0", "this version"), ("0.1.0", "the release"), ("0.2.0", "this version")],
+)
 @pytest.mark.parametrize(
     ("original", "reached"),
     [("connectome-private", "validated"), ("federated-encoder", "federated")],
