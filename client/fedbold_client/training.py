@@ -15,13 +15,12 @@ from fedbold_common.data.cohort import Classes, Cohort, LabelledCohort
 from fedbold_common.data.options import LabelOptions, ScanOptions
 from fedbold_common.data.quality import require_distinct
 from fedbold_common.errors import FedboldError
-from fedbold_common.learning.job import SiteData, unlabelled
-from fedbold_common.learning.pretraining import pretrain
-from fedbold_common.learning.training import TrainingOptions, train
-from fedbold_common.models.card import Description
+from fedbold_common.learning.job import Job, SiteData, run_here, unlabelled
+from fedbold_common.learning.pretraining import local_pretraining_job
+from fedbold_common.learning.training import TrainingOptions, train, training_job
+from fedbold_common.models.card import DEFAULT_ENCODER, Description
 from fedbold_common.models.class_names import UNNAMED, are_reversed
 from fedbold_common.models.model_file import Model
-from fedbold_common.privacy.accounting import mu_squared_of
 from fedbold_common.progress import Progress, silent
 
 
@@ -86,9 +85,15 @@ def train_at_site(
         stated |= {"repetition_time": scans.repetition_time, "preprocessing": scans.preprocessing}
     labelled = replace(labelled, classes=class_names or classes)
 
-    def make() -> Model:
-        model = train(labelled, options, progress, site=site.keys.contributor())
-        return Model(model.card.revised(**stated), model.weights)
+    def make() -> tuple[Model, float]:
+        contributor = site.keys.contributor()
+        if options.private:
+            job = training_job([labelled], [contributor] if contributor else [], options)
+            model, spent = _run(site, job, labelled, progress)
+        else:
+            site.ledger.require_room(spent := math.inf)
+            model = train(labelled, options, progress, site=contributor)
+        return Model(model.card.revised(**stated), model.weights), spent
 
     choices = replace(options, parent=None, device="auto"), labelled.classes, stated
     return _release(site, Path(out), labelled, choices, make, options.parent)
@@ -106,8 +111,11 @@ def pretrain_at_site(
     """Pretrain an encoder, debit the ledger, write it and log it. `choices` are `pretrain`'s."""
     require_releasable(home, cohort)
 
-    def make() -> Model:
-        return pretrain({name: cohort}, device=device, progress=progress, **choices)
+    def make() -> tuple[Model, float]:
+        job = local_pretraining_job(
+            {name: cohort}, device=device, **{"encoder": DEFAULT_ENCODER, **choices}
+        )
+        return _run(home, job, cohort, progress)
 
     return _release(home, out, cohort, (name, choices), make)
 
@@ -151,24 +159,27 @@ def trained_here(home: SiteHome, model: Model, cohort: Cohort) -> np.ndarray:
     return np.full(len(cohort), bool(copies & written))
 
 
+def _run(home: SiteHome, job: Job, data: SiteData, progress: Progress) -> tuple[Model, float]:
+    """A job's model and the mu squared spent. A job past the cap is refused before it runs."""
+    home.ledger.require_room(job.mu_squared)
+    return run_here(job, [data], progress), job.mu_squared
+
+
 def _release(
     home: SiteHome,
     out: Path,
     data: SiteData,
     choices: object,
-    make: Callable[[], Model],
+    make: Callable[[], tuple[Model, float]],
     parent: Model | None = None,
 ) -> Model:
     def draft() -> Draft:
         with home.plugins():
-            model = make()
+            model, spent = make()
         home.scan_marks.record(model.weights_sha256, unlabelled(data))
-        if (terms := model.card.privacy) is None:
-            return Draft(model.to_bytes(), f"{model.card.kind}, no privacy guarantee", math.inf)
-        # The parent's share of the card's epsilon was debited by the sites that made it.
-        inherited = mu_squared_of(parent.card.privacy) if parent and parent.card.privacy else 0
-        description = f"{model.card.kind}, epsilon {terms.epsilon:g}"
-        return Draft(model.to_bytes(), description, mu_squared_of(terms) - inherited)
+        terms = model.card.privacy
+        guarantee = f"epsilon {terms.epsilon:g}" if terms else "no privacy guarantee"
+        return Draft(model.to_bytes(), f"{model.card.kind}, {guarantee}", spent)
 
     key = hashlib.sha256(repr((data.sha256, parent and parent.sha256, choices)).encode())
     content = home.outbox.deliver(out, key.hexdigest(), draft, "model written")

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from contextvars import copy_context
 from functools import cache
 from typing import TypeVar
 
@@ -14,17 +15,21 @@ Result = TypeVar("Result")
 _MOST_THREADS = 8
 
 
-def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """`map`, on as many threads as NumPy's linear algebra may use.
+def in_threads(
+    work: Callable[[Item], Result], items: Iterable[Item], thread_safe: bool = True
+) -> list[Result]:
+    """`map`, on as many threads as NumPy's linear algebra may use, or on this one if not safe.
 
+    BLAS gets one thread however few the items are, since its rounding depends on their number.
     One subject's matrices are too small for BLAS's own threads to gain much.
     """
-    items = list(items)
-    threads = _allowed(min(_MOST_THREADS, len(items)))
-    if threads < 2:
-        return list(map(work, items))
-    with _blas().limit(limits=1), ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(work, items))
+    items, threads = list(items), _allowed(_MOST_THREADS)
+    with _blas().limit(limits=1) if threads > 1 else nullcontext():
+        if min(threads, len(items)) < 2 or not thread_safe:
+            return list(map(work, items))
+        context = copy_context()
+        with ThreadPoolExecutor(threads) as pool:
+            return list(pool.map(lambda item: context.copy().run(work, item), items))
 
 
 @contextmanager
@@ -40,7 +45,7 @@ def reading_ahead(
 
 
 def _allowed(threads: int) -> int:
-    return min([threads, *(each["num_threads"] for each in _blas().info())])
+    return min([threads, *(each.num_threads for each in _blas().lib_controllers)])
 
 
 @cache

@@ -44,7 +44,7 @@ def every_stage(encoder, recipe, device):
 def test_every_stage_runs_on_the_device_and_agrees_with_the_cpu(
     request, monkeypatch, encoder, recipe
 ):
-    monkeypatch.setattr(mechanism, "gaussian_noise", np.zeros)
+    monkeypatch.setattr(mechanism, "gaussian_noise", lambda shape, _: np.zeros(shape))
     expected = dict(every_stage(encoder, recipe, "cpu"))
     gpu = request.getfixturevalue("gpu")
     for stage, found in every_stage(encoder, recipe, "meta"):

@@ -138,7 +138,7 @@ def requests(draw, job):
 def test_any_state_is_refused_alike_or_answered_within_the_sensitivity(
     homes, case, monkeypatch, data
 ):
-    monkeypatch.setattr(mechanism, "gaussian_noise", np.zeros)
+    monkeypatch.setattr(mechanism, "gaussian_noise", lambda shape, _: np.zeros(shape))
     job = case[1]
     round_index, state = data.draw(requests(job))
     without, with_one = (ask(homes, case, each, round_index, state) for each in (SMALLER, LARGER))
@@ -149,7 +149,7 @@ def test_any_state_is_refused_alike_or_answered_within_the_sensitivity(
     assert without.keys() == with_one.keys() == declared.keys()
     for name, each in declared.items():
         assert without[name].shape == with_one[name].shape == each.shape
-        assert np.linalg.norm(with_one[name] - without[name]) <= each.sensitivity * (1 + 1e-4)
+        assert np.linalg.norm(with_one[name] - without[name]) <= each.sensitivity * (1 + 1e-12)
 
 
 @pytest.mark.parametrize("case", [("train", "connectome")], indirect=True)
@@ -177,14 +177,13 @@ def test_a_signed_model_cannot_smuggle_in_arrays_either(encoder):
             )
 
 
-@pytest.mark.parametrize(
-    "spoil", [lambda sums: sums[None], lambda sums: sums * np.nan, lambda sums: sums * 9]
-)
-def test_a_sum_that_breaks_its_declaration_is_never_sent(spoil, monkeypatch):
+@pytest.mark.parametrize(("spoil", "count"), [(np.nan, 0), (np.inf, 0), (9, 10), (-1e100, -10)])
+def test_a_term_that_breaks_its_declaration_is_bounded_or_never_sent(spoil, count, monkeypatch):
     task, _ = task_and_parent("pretrain", "connectome")
     job = make_job(task, [])
-    request = job.request(job.start(), 0)
-    sums = job.statistics(request, 0, SMALLER)
-    monkeypatch.setattr(job, "statistics", lambda *_: sums | {"count": spoil(sums["count"])})
+    term = job.term({}, 0, SMALLER.cohort.subjects[0], None)
+    monkeypatch.setattr(job, "term", lambda *_: term | {"count": spoil * term["count"]})
+    assert job.statistics({}, 0, SMALLER)["count"] == pytest.approx([count])
+    monkeypatch.setattr(job, "term", lambda *_: term | {"count": term["count"][None]})
     with pytest.raises(FedboldError, match="This site's"):
-        job.contribute(request, 0, SMALLER)
+        job.contribute({}, 0, SMALLER)

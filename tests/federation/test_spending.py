@@ -158,14 +158,14 @@ def test_a_train_that_fails_spends_nothing(train, tmp_path, monkeypatch):
 
 
 def test_of_two_trains_with_one_out_only_one_pays(train, tmp_path, monkeypatch):
-    both_computed, real = multiprocessing.Barrier(2), training.train
+    both_computed, real = multiprocessing.Barrier(2), training.run_here
 
     def train_in_step(*arguments, **options):
         model = real(*arguments, **options)
         both_computed.wait(60)
         return model
 
-    monkeypatch.setattr(training, "train", train_in_step)
+    monkeypatch.setattr(training, "run_here", train_in_step)
     home, out = SiteHome(tmp_path / "home"), tmp_path / "model"
     with ThreadPoolExecutor(2) as pool:
         errors = [each.exception() for each in [pool.submit(train, home, out) for _ in range(2)]]

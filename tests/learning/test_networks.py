@@ -25,7 +25,8 @@ ENCODERS = ["connectome", "graph"]
 
 @pytest.fixture(autouse=True)
 def _seeded_noise(monkeypatch):
-    monkeypatch.setattr(mechanism, "gaussian_noise", np.random.default_rng(0).standard_normal)
+    random = np.random.default_rng(0)
+    monkeypatch.setattr(mechanism, "gaussian_noise", lambda shape, _: random.standard_normal(shape))
 
 
 @pytest.fixture(scope="module")

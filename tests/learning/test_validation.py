@@ -27,7 +27,7 @@ MODEL = train(SITE, TrainingOptions(private=False))
 def validate(monkeypatch):
     """Validate on given scores and log motion, with seeded noise."""
     random = np.random.default_rng(0)
-    monkeypatch.setattr(mechanism, "gaussian_noise", random.standard_normal)
+    monkeypatch.setattr(mechanism, "gaussian_noise", lambda shape, _: random.standard_normal(shape))
 
     def run(scores, motion, epsilon=2):
         parent = ModelReference(name="model", sha256=MODEL.sha256)
@@ -35,7 +35,8 @@ def validate(monkeypatch):
             atlas=MODEL.card.atlas, parent=parent, privacy=privacy_terms(epsilon, 1e-5)
         )
         job = make_job(task, [Contributor(name="other")], MODEL)
-        job._scores_and_motion = lambda _: np.column_stack([scores, motion])
+        values = np.column_stack([scores, motion])
+        job._score_and_motion = dict(zip(SITE.cohort.subjects, values, strict=True)).get
         return run_here(job, [SITE]).card.validation
 
     return run

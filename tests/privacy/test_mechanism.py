@@ -82,7 +82,7 @@ def test_one_subject_moves_no_statistic_past_its_sensitivity(
         for neighbour in (larger, smaller):
             for name, array in job.statistics(sent, round_index, neighbour).items():
                 moved = np.linalg.norm(array - usual[name])
-                assert moved <= releases[name].sensitivity * (1 + 1e-4), name
+                assert moved <= releases[name].sensitivity * (1 + 1e-12), name
         state = job.update(state, usual, round_index)
 
 
@@ -93,7 +93,7 @@ def test_the_noise_that_is_sent_meets_epsilon_by_another_accountant(
 ):
     if kind == "evaluate":
         sites, colluding = 1, None  # A site validates alone.
-    monkeypatch.setattr(mechanism, "gaussian_noise", np.ones)
+    monkeypatch.setattr(mechanism, "gaussian_noise", lambda shape, _: np.ones(shape))
     job, accountant = job_of(kind, sites, colluding), dp_accounting.pld.PLDAccountant()
     state = job.start()
     for round_index in range(job.rounds):
@@ -123,7 +123,20 @@ def test_a_model_depends_on_its_subjects_through_the_noised_sums_alone(kind):
 
 
 def test_the_noise_is_standard_normal():
-    assert scipy.stats.kstest(mechanism.gaussian_noise((200_000,)), "norm").statistic < 0.01
+    assert scipy.stats.kstest(mechanism.gaussian_noise((200_000,), b"key"), "norm").statistic < 0.01
+
+
+def test_under_a_secret_only_the_same_sums_get_the_same_noise():
+    job, fewer = job_of("pretrain connectome"), SITE.take(range(11))
+
+    def noise(data, secret):
+        sent, plain = job.contribute({}, 0, data, secret), job.statistics({}, 0, data)
+        return np.concatenate([sent[name] - plain[name] for name in sent])
+
+    first = noise(SITE, b"one")
+    assert np.array_equal(first, noise(SITE, b"one"))
+    for other in (noise(fewer, b"one"), noise(SITE, b"two"), noise(SITE, None)):
+        assert not (first == other).any()
 
 
 def test_no_seed_reproduces_the_noise():

@@ -1,5 +1,6 @@
 """The page is made from the site's policy, ledger and log, none of which names a subject."""
 
+import math
 import re
 from collections import defaultdict
 from datetime import datetime
@@ -62,7 +63,8 @@ def _budget(home: SiteHome, policy: Policy) -> dict[str, float]:
     return {
         "spent": home.ledger.noised_epsilon(),
         "cap": cap,
-        "left": epsilon_of(left, DEFAULT_DELTA),
+        # Rounded down to the digits shown, so that a release of just that much is allowed.
+        "left": math.floor(100 * epsilon_of(left, DEFAULT_DELTA) + 1e-6) / 100,
     }
 
 

@@ -6,7 +6,8 @@ protocol and the model file need to know no encoder. `lookup.make_encoder` build
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar
+from functools import partial
+from typing import ClassVar, Self
 
 import numpy as np
 from pydantic import JsonValue
@@ -20,9 +21,11 @@ from fedbold_common.encoders.pretrainer import Pretrainer
 from fedbold_common.encoders.schedule import Schedule
 from fedbold_common.encoders.settings import EncoderSettings
 from fedbold_common.errors import FedboldError
+from fedbold_common.memory import require_memory
 from fedbold_common.models.card import Recipe
 from fedbold_common.models.model_file import Model
 from fedbold_common.progress import Progress
+from fedbold_common.threads import in_threads
 
 
 class Encoder(ABC):
@@ -66,6 +69,24 @@ class Encoder(ABC):
     def features(self, weights: Arrays, subjects: Sequence[Subject]) -> np.ndarray:
         """Of shape (subjects, features). A row depends on `weights` and that subject alone."""
 
+    @property
+    def thread_safe(self) -> bool:
+        """Whether `features` may run for several subjects at once."""
+        return False
+
+    def fresh(self) -> Self:
+        """A new encoder like this one, which has kept nothing of any subject."""
+        return type(self)(self.regions, self.settings, self.device)
+
+    def features_alone(self, weights: Arrays, subject: Subject) -> np.ndarray:
+        """One subject's features, from a fresh encoder and a copy of the weights.
+
+        In a batch, a row's rounding depends on its place and on the batch's size, and crafted
+        weights can make a whole feature of that.
+        """
+        copies = {name: array.copy() for name, array in weights.items()}
+        return self.fresh().features(copies, [subject])[0]
+
     def initial_weights(self, seed: int) -> Arrays:
         """An encoder that has seen no data."""
         return {}
@@ -102,10 +123,13 @@ class Encoder(ABC):
 
     def score(self, weights: Arrays, subjects: Sequence[Subject]) -> Scores:
         """Apply a source model as it is. `learning.prediction.predict` applies an adapted one."""
-        features = self.features(weights, subjects)
-        weight = stored_vector(weights, HEAD_WEIGHT, features.shape[1])
-        logits = np.vecdot(features, weight) + stored_vector(weights, HEAD_BIAS, 1).astype(float)
-        return Scores(logits, features, logits[:, None])
+        count, size = len(subjects), self.feature_count
+        require_memory(12 * count * size, f"Scoring {count:,} subjects with {size:,} features each")
+        weight = stored_vector(weights, HEAD_WEIGHT, size)
+        bias = stored_vector(weights, HEAD_BIAS, 1).astype(float)
+        rows = in_threads(partial(self.features_alone, weights), subjects, self.thread_safe)
+        logits = np.array([(row * weight).sum(dtype=float) for row in rows]) + bias
+        return Scores(logits, np.stack(rows), logits[:, None])
 
     def require_weights(self, model: Model) -> None:
         """Refuse an encoder or a source model whose arrays are not just those of its card."""

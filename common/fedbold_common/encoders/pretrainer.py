@@ -32,6 +32,7 @@ class Pretrainer(ABC):
         """A site's float arrays for one round, to be summed over sites.
 
         `count` holds the number of subjects, and `loss`, where there is one, their summed loss.
+        With noise it is called for one subject at a time, and each array is clipped.
         """
 
     @abstractmethod

@@ -7,19 +7,20 @@ in one process, which is also how a lone site trains.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 
 from fedbold_common.arrays import Arrays, ArraySpec, Layout, require_layout
-from fedbold_common.data.cohort import Cohort, LabelledCohort
+from fedbold_common.data.cohort import Cohort, LabelledCohort, Subject
 from fedbold_common.errors import FedboldError
 from fedbold_common.models.card import Contributor
 from fedbold_common.models.model_file import Model
-from fedbold_common.privacy import mechanism
-from fedbold_common.privacy.mechanism import Sum
+from fedbold_common.privacy.mechanism import Sum, add_noise
 from fedbold_common.privacy.terms import PrivacyTerms
 from fedbold_common.progress import Progress, silent
+from fedbold_common.threads import in_threads
 
 SiteData = Cohort | LabelledCohort
 
@@ -28,22 +29,26 @@ LARGEST_STATE_VALUE = 1e6
 """Honest states stay far below it, and within it no job's arithmetic overflows."""
 LARGEST_SUM = 1e8
 """What masks can carry among the most sites that a plan may have."""
+_PARTS = 8
+"""Subjects are summed in this many parts, which threads can share."""
 
 
 class Job(ABC):
     """Declares every array that it takes and gives, so that no request can change a release.
 
-    `mu_squared` is what the whole job spends of a subject's budget. With no `terms`, it adds no
-    noise.
+    A subclass gives one subject's `term`. This class computes each term alone, bounds it, sums and
+    adds the noise. `budget` is the mu squared that the sums share. No `terms` means no noise.
     """
 
     title: ClassVar[str]
     needs_labels: ClassVar[bool]
     rounds: int
+    thread_safe: bool = False
+    """Whether `term` may run for several subjects at once."""
 
-    def __init__(self, sites: Sequence[Contributor], terms: PrivacyTerms | None, mu_squared: float):
+    def __init__(self, sites: Sequence[Contributor], terms: PrivacyTerms | None, budget: float):
         self.sites = tuple(sites)
-        self.mu_squared = mu_squared
+        self._budget = budget
         self.noised = terms is not None
         self._parties = max(len(sites), 1)
         colluding = terms.colluding_sites if terms else None
@@ -67,12 +72,24 @@ class Job(ABC):
     def gives(self, round_index: int) -> dict[str, Sum]:
         """The sums that a site returns. It depends on the plan alone."""
 
-    @abstractmethod
-    def statistics(self, request: Arrays, round_index: int, data: SiteData) -> Arrays:
-        """A site's sums before noise.
+    def prepare(self, request: Arrays, round_index: int) -> None:  # noqa: B027
+        """Work out, before a round's terms, what they have in common. It sees no subject."""
 
-        For any request that `check_request` passes, the sensitivities hold and nothing is raised.
+    @abstractmethod
+    def term(
+        self, request: Arrays, round_index: int, subject: Subject, label: int | None
+    ) -> Arrays:
+        """One subject's part of each sum. `label` is None unless the job needs labels.
+
+        It uses nothing of another subject, and raises for no request that `check_request` passes.
         """
+
+    def cohort_sums(self, request: Arrays, round_index: int, data: SiteData) -> Arrays:
+        """The sums of a round that declares no sensitivity, which a job with noise never has.
+
+        Override it where subjects work on each other, as in a batch of gradient descent.
+        """
+        return self._summed_terms(request, round_index, data)
 
     @abstractmethod
     def update(self, state: Arrays, total: Arrays, round_index: int) -> Arrays:
@@ -95,39 +112,95 @@ class Job(ABC):
                 f"The request holds a value that is not finite or is over {LARGEST_STATE_VALUE:g}."
             )
 
-    def contribute(self, request: Arrays, round_index: int, data: SiteData) -> Arrays:
-        """What a site sends: its sums, with its share of the noise."""
+    def contribute(
+        self, request: Arrays, round_index: int, data: SiteData, secret: bytes | None = None
+    ) -> Arrays:
+        """What a site sends: its sums, with its share of the noise.
+
+        With a `secret` that serves this request alone, asking again gives the same answer.
+        """
         self.check_request(request, round_index)
         declared = self.gives(round_index)
-        subjects = len(unlabelled(data))
-        nobody = {name: np.zeros(each.shape) for name, each in declared.items()}
-        sums = self.statistics(request, round_index, data) if subjects else nobody
-        sums = {name: np.asarray(array, np.float64) for name, array in sums.items()}
-        layout = {name: ArraySpec(each.shape) for name, each in declared.items()}
-        require_layout(sums, layout, "This site's answer")
-        if not self.noised:
-            # Training can diverge from crafted weights. Refusing would say on which scans it does.
-            return sums if _within(sums, LARGEST_SUM) else nobody
-        for name, array in sums.items():
-            if not np.linalg.norm(array) <= 1.001 * subjects * declared[name].sensitivity:
-                raise FedboldError(f"This site's {name!r} is longer than its sensitivity allows.")
-        return {
-            name: array + self._site_noise(declared[name]) * mechanism.gaussian_noise(array.shape)
-            for name, array in sums.items()
-        }
+        if self.noised:
+            noise = {name: self._site_noise(each) for name, each in declared.items()}
+            return add_noise(self.statistics(request, round_index, data), noise, secret)
+        sums = self.statistics(request, round_index, data)
+        # Training can diverge from crafted weights. Refusing would say on which scans it does.
+        return sums if _within(sums, LARGEST_SUM) else _zeros(declared)
+
+    def statistics(self, request: Arrays, round_index: int, data: SiteData) -> Arrays:
+        """A site's sums before noise."""
+        declared = self.gives(round_index)
+        self.prepare(request, round_index)
+        unbounded = any(math.isinf(each.sensitivity) for each in declared.values())
+        if unbounded and not self.noised and len(unlabelled(data)):
+            return _as_declared(self.cohort_sums(request, round_index, data), declared)
+        return self._summed_terms(request, round_index, data)
+
+    @property
+    def mu_squared(self) -> float:
+        """What the whole job spends of a subject's budget. Without noise it is unbounded."""
+        return math.fsum(map(self.round_mu_squared, range(self.rounds)))
 
     def round_mu_squared(self, round_index: int) -> float:
-        """What one round spends. Without noise it is unbounded."""
+        """What one round spends."""
         if not self.noised:
             return math.inf
-        return self.mu_squared * sum(each.share for each in self.gives(round_index).values())
+        return self.budget * sum(each.share for each in self.gives(round_index).values())
 
     def total_noise(self, declared: Sum) -> float:
         """The deviation of the noise in the sum over all sites."""
         return self._site_noise(declared) * math.sqrt(self._parties) if self.noised else 0.0
 
+    @cached_property
+    def budget(self) -> float:
+        """The mu squared that sets both noise and debit, once the sums are seen to fit it."""
+        sums = [each for index in range(self.rounds) for each in self.gives(index).values()]
+        if not all(0 < each.sensitivity < math.inf for each in sums):
+            raise FedboldError(
+                f"Nothing bounds one subject's part in this {self.title.lower()}, so it has no "
+                "epsilon. For public or consented scans, give `public=True` or `private=False`."
+            )
+        shares = [each.share for each in sums]
+        if not (all(share > 0 for share in shares) and math.fsum(shares) <= 1 + 1e-12):
+            raise FedboldError(
+                f"The shares of the privacy budget in this {self.title.lower()} come to "
+                f"{math.fsum(shares):g}. Each must be over 0, and all together at most 1. Tell the "
+                "author of the plug-in."
+            )
+        return self._budget
+
     def _site_noise(self, declared: Sum) -> float:
-        return declared.noise_deviation(self.mu_squared) / math.sqrt(self._honest_parties)
+        return declared.noise_deviation(self.budget) / math.sqrt(self._honest_parties)
+
+    def _summed_terms(self, request: Arrays, round_index: int, data: SiteData) -> Arrays:
+        declared, subjects = self.gives(round_index), unlabelled(data).subjects
+        labels = labelled(data).labels.tolist() if self.needs_labels else [None] * len(subjects)
+
+        def part(first: int) -> Arrays:
+            sums = _zeros(declared)
+            for subject, label in zip(subjects[first::_PARTS], labels[first::_PARTS], strict=True):
+                with np.errstate(all="ignore"):
+                    term = _as_declared(self.term(request, round_index, subject, label), declared)
+                    for name, each in declared.items():
+                        sums[name] += each.bound(term[name])
+            return sums
+
+        parts = in_threads(part, range(_PARTS), self.thread_safe)
+        return {name: np.sum([each[name] for each in parts], axis=0) for name in declared}
+
+
+def _zeros(declared: dict[str, Sum]) -> Arrays:
+    return {name: np.zeros(each.shape) for name, each in declared.items()}
+
+
+def _as_declared(arrays: Arrays, declared: dict[str, Sum]) -> Arrays:
+    arrays = {name: np.asarray(array, np.float64) for name, array in arrays.items()}
+    shapes = {name: each.shape for name, each in declared.items()}
+    if {name: array.shape for name, array in arrays.items()} != shapes:
+        layout = {name: ArraySpec(shape) for name, shape in shapes.items()}
+        require_layout(arrays, layout, "This site's answer")
+    return arrays
 
 
 def _within(arrays: Arrays, limit: float) -> bool:

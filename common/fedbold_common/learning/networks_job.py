@@ -7,7 +7,9 @@ import numpy as np
 from pydantic import JsonValue
 
 from fedbold_common.arrays import Arrays, ArraySpec, Layout
-from fedbold_common.connectivity import chunks, unit
+from fedbold_common.connectivity import unit
+from fedbold_common.data.cohort import Subject
+from fedbold_common.encoders.interface import Encoder
 from fedbold_common.encoders.networks import (
     COMPONENTS,
     PRIVATE_NETWORKS,
@@ -21,6 +23,7 @@ from fedbold_common.models.card import Contributor
 from fedbold_common.models.model_file import Model
 from fedbold_common.privacy.accounting import mu_squared_of
 from fedbold_common.privacy.mechanism import Sum, shrink_noise, unit_rows
+from fedbold_common.threads import in_threads
 
 UNNOISED_ROUNDS = 12
 FOR_COMPONENTS: dict[str, JsonValue] = {"components": 40, "weakest_network_weight": 1.0}
@@ -30,6 +33,20 @@ _SPARE_DIRECTIONS = 24
 """Subspace iteration converges sooner when it follows more directions than it keeps."""
 _WITH_COMPONENTS = {"filter_power_with_noise": 0.0, "smoothing_with_noise": 1.5}
 """Their head already lies where people differ, so the target has less noise to remove."""
+
+
+class UnitFeatures:
+    """Each subject's features under fixed weights, at unit length, computed alone and once."""
+
+    def __init__(self, encoder: Encoder, weights: Arrays) -> None:
+        self._encoder, self._weights = encoder, weights
+        self._known: dict[Subject, np.ndarray] = {}
+
+    def of(self, subject: Subject) -> np.ndarray:
+        if subject not in self._known:
+            features = self._encoder.features_alone(self._weights, subject)
+            self._known[subject] = unit_rows(features[None])[0]
+        return self._known[subject]
 
 
 class NetworkRound:
@@ -46,14 +63,11 @@ class NetworkRound:
             "mean": ArraySpec((edges,)),
             "networks": ArraySpec((encoder.regions, self.encoder.settings.networks)),
         }
-        self._features: dict[SiteData, tuple[bytes, np.ndarray]] = {}
+        self._sent = b""
 
-    def statistics(self, data: SiteData) -> Arrays:
-        subjects = unlabelled(data).subjects
-        total = np.zeros(self.sums["edge_sum"].shape)
-        for some in chunks((len(subjects), total.size)):
-            total += unit_rows(self.encoder.connectivity(subjects[some])).sum(axis=0)
-        return {"count": np.array([float(len(subjects))]), "edge_sum": total}
+    def term(self, subject: Subject) -> Arrays:
+        edges = unit_rows(self.encoder.fresh().connectivity([subject]))[0]
+        return {"count": np.ones(1), "edge_sum": edges}
 
     def learn(self, total: Arrays, noise: float) -> Arrays:
         """The arrays of `learnt`. `noise` is the deviation on each edge of the sum."""
@@ -68,13 +82,12 @@ class NetworkRound:
         encoder = self.encoder.with_networks(networks.shape[1])
         return encoder.weights_from(networks, mean, self._seed)
 
-    def features(self, learnt: Arrays, data: SiteData) -> np.ndarray:
-        """At unit length. They are kept for as long as the same networks are sent."""
+    def features(self, learnt: Arrays) -> UnitFeatures:
+        """They are kept for as long as the same networks are sent."""
         sent = b"".join(learnt[name].tobytes() for name in self.learnt)
-        if data not in self._features or self._features[data][0] != sent:
-            features = self.encoder.features(self.weights(learnt), unlabelled(data).subjects)
-            self._features[data] = sent, unit_rows(features)
-        return self._features[data][1]
+        if sent != self._sent:
+            self._features, self._sent = UnitFeatures(self.encoder, self.weights(learnt)), sent
+        return self._features
 
 
 class NetworksJob(Job):
@@ -89,7 +102,7 @@ class NetworksJob(Job):
 
     def __init__(self, task: PretrainTask, sites: Sequence[Contributor], encoder: NetworkEncoder):
         super().__init__(sites, task.privacy, mu_squared_of(task.privacy) if task.privacy else 0.0)
-        self.task, self.rounds = task, task.rounds
+        self.task, self.rounds, self.thread_safe = task, task.rounds, encoder.thread_safe
         self._mean_rounds = self.rounds if self.noised else 1
         self._round = NetworkRound(encoder, 1 / self._mean_rounds, task.seed)
         pairs = self._round.encoder.settings.network_pairs
@@ -109,10 +122,14 @@ class NetworksJob(Job):
             return self._round.sums
         return {"scatter": Sum(self._directions)}
 
-    def statistics(self, request: Arrays, round_index: int, data: SiteData) -> Arrays:
-        if round_index < self._mean_rounds:
-            return self._round.statistics(data)
-        features = self._round.features(request, data).astype(np.float32)
+    def term(
+        self, request: Arrays, round_index: int, subject: Subject, label: int | None
+    ) -> Arrays:
+        return self._round.term(subject)
+
+    def cohort_sums(self, request: Arrays, round_index: int, data: SiteData) -> Arrays:
+        subjects, known = unlabelled(data).subjects, self._round.features(request)
+        features = np.array(in_threads(known.of, subjects, self.thread_safe), np.float32)
         rows = unit(features - features.mean(axis=0))
         return {"scatter": (rows @ request["directions"].T.astype(np.float32)).T @ rows}
 

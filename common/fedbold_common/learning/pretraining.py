@@ -1,13 +1,13 @@
 """Stage one: learn an encoder from unlabelled scans."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from pydantic import JsonValue
 
 from fedbold_common.arrays import Arrays, Layout, layout_of
-from fedbold_common.data.cohort import Atlas, Cohort
+from fedbold_common.data.cohort import Atlas, Cohort, Subject
 from fedbold_common.encoders.interface import Encoder
 from fedbold_common.encoders.lookup import encoder_type, make_encoder, require_recipe
 from fedbold_common.encoders.networks import PRIVATE_NETWORKS, NetworkEncoder
@@ -92,18 +92,14 @@ class PretrainJob(Job):
         super().__init__(sites, task.privacy, mu_squared_of(task.privacy) if task.privacy else 0.0)
         self.task = task
         self.rounds = task.rounds
-        self.settings, self.pretrainer = encoder.settings, encoder.pretrainer()
+        self.encoder, self.pretrainer = encoder, encoder.pretrainer()
         self._start = self.pretrainer.start(encoder.initial_weights(task.seed))
         self._sums = {
             name: replace(each, share=each.share / self.rounds)
             for name, each in self.pretrainer.sums().items()
         }
-        if self.noised and any(math.isinf(each.sensitivity) for each in self._sums.values()):
-            raise FedboldError(
-                f"Nothing bounds one subject's part in this pretraining of the {task.encoder} "
-                "encoder, so it has no epsilon. For public or consented scans, give `public=True` "
-                "or `private=False`."
-            )
+        if self.noised:
+            _ = self.budget  # A plug-in's sums may not fit it. Say so before a plan is offered.
 
     def start(self) -> Arrays:
         return dict(self._start)
@@ -114,10 +110,21 @@ class PretrainJob(Job):
     def gives(self, round_index: int) -> dict[str, Sum]:
         return self._sums
 
-    def statistics(self, request: Arrays, round_index: int, data: SiteData) -> Arrays:
+    def term(
+        self, request: Arrays, round_index: int, subject: Subject, label: int | None
+    ) -> Arrays:
+        return self._contribution(request, round_index, [subject])
+
+    def cohort_sums(self, request: Arrays, round_index: int, data: SiteData) -> Arrays:
+        return self._contribution(request, round_index, unlabelled(data).subjects)
+
+    def _contribution(
+        self, request: Arrays, round_index: int, subjects: Sequence[Subject]
+    ) -> Arrays:
+        state = {name: array.copy() for name, array in request.items()}
         schedule = Schedule(self.task.recipe, seed=self.task.seed)
-        subjects = unlabelled(data).subjects
-        return self.pretrainer.contribution(request, subjects, round_index, self.rounds, schedule)
+        pretrainer = self.encoder.fresh().pretrainer()
+        return pretrainer.contribution(state, subjects, round_index, self.rounds, schedule)
 
     def update(self, state: Arrays, total: Arrays, round_index: int) -> Arrays:
         if self.noised:
@@ -130,7 +137,7 @@ class PretrainJob(Job):
 
     def result(self, state: Arrays) -> Model:
         subjects = max(round(state[_COHORT_SIZE].item()), 0)
-        card = self.task.card(self.settings, self.sites, subjects)
+        card = self.task.card(self.encoder.settings, self.sites, subjects)
         weights = self.pretrainer.finish(_of_encoder(state), self.task.seed)
         return Model(card, weights)
 
@@ -186,11 +193,10 @@ def pretrain(
     --------
     >>> encoder = pretrain({"NYU": nyu, "UM": um, "USM": usm})  # doctest: +SKIP
     """
-    require_different_people(cohorts)
-    atlas = next(iter(cohorts.values())).atlas
-    task = pretraining_task(
+    job = local_pretraining_job(
+        cohorts,
         encoder,
-        atlas,
+        device,
         settings=settings,
         rounds=rounds,
         recipe=recipe,
@@ -199,7 +205,15 @@ def pretrain(
         public=public,
         epsilon=epsilon,
         delta=delta,
-        colluding_sites=1 if len(cohorts) > 1 else None,
     )
-    job = pretraining_job(task, [Contributor(name=name) for name in cohorts], device)
     return run_here(job, list(cohorts.values()), progress)
+
+
+def local_pretraining_job(
+    cohorts: Mapping[str, Cohort], encoder: EncoderName, device: str, **choices: Any
+) -> Job:
+    """The job that `pretrain` runs. `choices` are those of `pretraining_task`."""
+    require_different_people(cohorts)
+    atlas, colluding = next(iter(cohorts.values())).atlas, 1 if len(cohorts) > 1 else None
+    task = pretraining_task(encoder, atlas, colluding_sites=colluding, **choices)
+    return pretraining_job(task, [Contributor(name=name) for name in cohorts], device)

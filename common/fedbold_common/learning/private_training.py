@@ -13,7 +13,7 @@ import numpy as np
 
 from fedbold_common.arrays import Arrays, ArraySpec, Layout
 from fedbold_common.data.atlases import require_same_atlas
-from fedbold_common.data.cohort import Atlas, LabelledCohort
+from fedbold_common.data.cohort import Atlas, Subject
 from fedbold_common.encoders.head import HEAD_BIAS, HEAD_WEIGHT
 from fedbold_common.encoders.interface import Encoder
 from fedbold_common.encoders.lookup import encoder_of, make_encoder
@@ -21,8 +21,8 @@ from fedbold_common.encoders.networks import PRIVATE_NETWORKS, NetworkEncoder, l
 from fedbold_common.errors import FedboldError
 from fedbold_common.learning import private_head
 from fedbold_common.learning.calibration import expected_separation
-from fedbold_common.learning.job import Job, SiteData, labelled
-from fedbold_common.learning.networks_job import NetworkRound
+from fedbold_common.learning.job import Job
+from fedbold_common.learning.networks_job import NetworkRound, UnitFeatures
 from fedbold_common.learning.privacy.provenance import training_budget
 from fedbold_common.learning.private_head import GRADIENT_ROUNDS
 from fedbold_common.learning.tasks import TrainTask
@@ -49,8 +49,8 @@ class TrainJob(Job):
     ):
         if parent:
             require_starting_point(parent.card, task.encoder, task.atlas)
-        mu_squared, self.terms = training_budget(task.privacy, parent.card if parent else None)
-        super().__init__(sites, task.privacy, mu_squared)
+        budget, self.terms = training_budget(task.privacy, parent.card if parent else None)
+        super().__init__(sites, task.privacy, budget)
         self.task, self.parent = task, parent
         if parent:
             self.encoder, self._weights = _start_from(parent, task.seed, device)
@@ -63,7 +63,8 @@ class TrainJob(Job):
         self._centre_round = 1 if self._networks else 0
         self.rounds = self._centre_round + 1 + GRADIENT_ROUNDS
         self._shape = (self.encoder.feature_count,)
-        self._features: dict[LabelledCohort, np.ndarray] = {}
+        self._features = UnitFeatures(self.encoder, self._weights)
+        self.thread_safe = self.encoder.thread_safe
 
     def start(self) -> Arrays:
         return {"head": np.zeros(self._shape), "gradients": np.zeros((0, *self._shape))}
@@ -90,19 +91,21 @@ class TrainJob(Job):
         share = _GRADIENTS_SHARE * left / GRADIENT_ROUNDS
         return {"gradient": Sum(self._shape, sensitivity=1.0, share=share)}
 
-    def statistics(self, request: Arrays, round_index: int, data: SiteData) -> Arrays:
-        site = labelled(data)
+    def prepare(self, request: Arrays, round_index: int) -> None:
+        if self._networks and round_index > 0:
+            self._features = self._networks.features(request)
+
+    def term(
+        self, request: Arrays, round_index: int, subject: Subject, label: int | None
+    ) -> Arrays:
         if self._networks and round_index == 0:
-            return self._networks.statistics(site)
-        features, positive = self._unit_features(request, site), site.labels == 1
+            return self._networks.term(subject)
+        features, positive = self._features.of(subject), np.array([label == 1])
         if round_index == self._centre_round:
-            return {
-                "count": np.array([float(len(positive))]),
-                "excess": np.where(positive, 1.0, -1.0).sum(keepdims=True),
-                "feature_sum": features.sum(axis=0),
-            }
-        rows, prevalence = unit_rows(features - request["centre"]), request["prevalence"].item()
-        return {"gradient": private_head.gradient(rows, positive, prevalence, request["head"])}
+            return {"count": np.ones(1), "excess": 2.0 * positive - 1, "feature_sum": features}
+        row, prevalence = unit_rows(features[None] - request["centre"]), request["prevalence"]
+        gradient = private_head.gradient(row, positive, prevalence.item(), request["head"])
+        return {"gradient": gradient}
 
     def update(self, state: Arrays, total: Arrays, round_index: int) -> Arrays:
         noise = {name: self.total_noise(each) for name, each in self.gives(round_index).items()}
@@ -138,14 +141,6 @@ class TrainJob(Job):
         return Model(
             card, weights | _head(state, expected_separation(noise, self.encoder.settings))
         )
-
-    def _unit_features(self, request: Arrays, site: LabelledCohort) -> np.ndarray:
-        if self._networks:
-            return self._networks.features(request, site)
-        if site not in self._features:
-            features = self.encoder.features(self._weights, site.cohort.subjects)
-            self._features[site] = unit_rows(features)
-        return self._features[site]
 
     def _head_noise(self, state: Arrays) -> float:
         """The deviation of the noise in the mean of all the gradients, for each subject."""

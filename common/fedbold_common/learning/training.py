@@ -157,28 +157,39 @@ def _train(
     options: TrainingOptions,
     progress: Progress,
 ) -> Model:
-    pooled = _pool(cohorts)
-    negatives, positives = np.bincount(pooled.labels, minlength=2)
+    if options.private:
+        return run_here(training_job(cohorts, sites, options), cohorts, progress)
+    _require_both_classes(cohorts)
+    return _train_fully(_pool(cohorts), sites, options, progress)
+
+
+def _require_both_classes(cohorts: Sequence[LabelledCohort]) -> None:
+    labels = np.concatenate([each.labels for each in cohorts])
+    negatives, positives = np.bincount(labels, minlength=2)
     if min(negatives, positives) < LEAST_PER_CLASS:
         raise FedboldError(
             f"Training needs at least {LEAST_PER_CLASS} subjects of each class, and has "
             f"{positives} positive and {negatives} negative. Check `labels` and `positive`."
         )
-    if not options.private:
-        return _train_fully(pooled, sites, options, progress)
+
+
+def training_job(
+    cohorts: Sequence[LabelledCohort], sites: Sequence[Contributor], options: TrainingOptions
+) -> TrainJob:
+    """The job that private training runs on these cohorts, which knows what it will spend."""
+    _require_both_classes(cohorts)
     alone = len(cohorts) == 1
     usual_epsilon = default_epsilon(len(cohorts), options.parent is not None)
     epsilon = usual_epsilon if options.epsilon is None else options.epsilon
     task = TrainTask(
         encoder=options.encoder_name,
         settings=dict(options.settings),
-        atlas=pooled.cohort.atlas,
-        classes=pooled.classes,
+        atlas=cohorts[0].cohort.atlas,
+        classes=cohorts[0].classes,
         seed=options.seed,
         privacy=privacy_terms(epsilon, options.delta, None if alone else 1),
     )
-    job = TrainJob(task, sites, options.parent, options.device)
-    return run_here(job, cohorts, progress)
+    return TrainJob(task, sites, options.parent, options.device)
 
 
 def _train_fully(

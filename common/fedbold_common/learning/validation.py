@@ -18,10 +18,11 @@ from scipy.special import ndtr, ndtri
 
 from fedbold_common.arrays import Arrays, ArraySpec, Layout
 from fedbold_common.data.atlases import require_same_atlas
+from fedbold_common.data.cohort import Cohort, Subject
 from fedbold_common.encoders.lookup import encoder_of
 from fedbold_common.errors import FedboldError
 from fedbold_common.evaluation.histograms import histogram_metrics
-from fedbold_common.learning.job import Job, SiteData, labelled
+from fedbold_common.learning.job import Job
 from fedbold_common.learning.target.motion import MotionReadings
 from fedbold_common.learning.tasks import EvaluateTask
 from fedbold_common.models.card import Contributor, Figures, SiteFigures, Subjects, Validation
@@ -65,7 +66,8 @@ class EvaluateJob(Job):
         self.task, self.model = task, model
         self.encoder = encoder_of(model.card, device)
         self.encoder.require_weights(model)
-        self._measured: dict[SiteData, np.ndarray] = {}
+        self._measured: dict[Subject, np.ndarray] = {}
+        self.thread_safe = self.encoder.thread_safe
 
     def start(self) -> Arrays:
         return {}
@@ -78,22 +80,22 @@ class EvaluateJob(Job):
     def gives(self, round_index: int) -> dict[str, Sum]:
         return _SUMS[round_index]
 
-    def statistics(self, request: Arrays, round_index: int, data: SiteData) -> Arrays:
-        values = self._scores_and_motion(data)
+    def term(
+        self, request: Arrays, round_index: int, subject: Subject, label: int | None
+    ) -> Arrays:
+        values = self._score_and_motion(subject)
         if round_index == 0:
             return {
-                "scores": _counts(values[:, 0], _SCORE_EDGES),
-                "motion": _counts(values[:, 1], _MOTION_EDGES),
+                "scores": _one_hot(values[0], _SCORE_EDGES),
+                "motion": _one_hot(values[1], _MOTION_EDGES),
             }
         centred = values - request["means"]
         if round_index == 1:
-            return {"concordance": np.sign(centred).prod(axis=1).sum(keepdims=True)}
-        scores, motion = (centred / np.maximum(request["spreads"], 1e-3)).T
-        correlation = np.clip(request["correlation"], -_LARGEST_CORRELATION, _LARGEST_CORRELATION)
-        corrected = (scores - correlation * motion.clip(-2, 2)) / np.sqrt(1 - correlation**2)
-        labels = labelled(data).labels
-        by_class = [_counts(corrected[labels == label], _CLASS_EDGES) for label in (0, 1)]
-        return {"histograms": np.array(by_class)}
+            return {"concordance": np.sign(centred).prod(keepdims=True)}
+        score, motion = centred / np.maximum(request["spreads"], 1e-3)
+        correlation = request["correlation"][0].clip(-_LARGEST_CORRELATION, _LARGEST_CORRELATION)
+        corrected = (score - correlation * motion.clip(-2, 2)) / np.sqrt(1 - correlation**2)
+        return {"histograms": np.outer(np.arange(2) == label, _one_hot(corrected, _CLASS_EDGES))}
 
     def update(self, state: Arrays, total: Arrays, round_index: int) -> Arrays:
         if round_index == 0:
@@ -119,14 +121,12 @@ class EvaluateJob(Job):
         found = SiteResult(site, subjects_at(site, self.model), state)
         return validated(self.model, self.task.privacy, [found])
 
-    def _scores_and_motion(self, data: SiteData) -> np.ndarray:
-        if data not in self._measured:
-            cohort = labelled(data).cohort
-            logits = self.encoder.score(self.model.weights, cohort.subjects).logits
-            motion = MotionReadings.of(cohort).log_displacement()
-            values = np.nan_to_num(np.column_stack([logits, motion]))
-            self._measured[data] = values.clip(-1e6, 1e6)
-        return self._measured[data]
+    def _score_and_motion(self, subject: Subject) -> np.ndarray:
+        if subject not in self._measured:
+            logit = self.encoder.score(self.model.weights, [subject]).logits
+            motion = MotionReadings.of(Cohort((subject,), self.task.atlas)).log_displacement()
+            self._measured[subject] = np.nan_to_num(np.r_[logit, motion]).clip(-1e6, 1e6)
+        return self._measured[subject]
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,8 +184,8 @@ def _pooled(results: Sequence[SiteResult]) -> Figures:
     return Figures(subjects=subjects, **(asdict(found) if found else {}))
 
 
-def _counts(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    return np.bincount(np.digitize(values, edges), minlength=len(edges) + 1)
+def _one_hot(value: float, edges: np.ndarray) -> np.ndarray:
+    return np.arange(len(edges) + 1) == edges.searchsorted(value, side="right")
 
 
 def _fit_normal(

@@ -116,6 +116,7 @@ def shared_volumes(one: Atlas, other: Atlas) -> np.ndarray:
     return shared[1:, 1:]
 
 
+@lru_cache(maxsize=4)
 def region_centroids(atlas: Atlas) -> np.ndarray | None:
     """MNI millimetres, regions by 3, with NaN for a region whose place is not known."""
     if not has_geometry(atlas):

@@ -29,6 +29,11 @@ class ConnectomeEncoder(NetworkEncoder):
     def feature_count(self) -> int:
         return self.settings.components or self.settings.network_pairs or self._edge_count
 
+    @property
+    def thread_safe(self) -> bool:
+        """A GPU has one queue, which threads would only share."""
+        return self.device == "cpu"
+
     def initial_weights(self, seed: int) -> Arrays:
         settings = self.settings
         weights: Arrays = {REFERENCE: np.zeros(self._edge_count, np.float32)}

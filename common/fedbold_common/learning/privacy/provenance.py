@@ -10,10 +10,11 @@ def training_budget(terms: PrivacyTerms, encoder: Card | None) -> tuple[float, P
     """The mu squared that training may spend, and the terms that then hold for encoder and head.
 
     Nothing shows that two cohorts share no subject: a site can enrol again under other keys, and
-    a person can be scanned at two. So an encoder always counts as having seen these subjects.
+    a person can be scanned at two. So an encoder always counts as having seen these subjects,
+    unless it is public. One whose card is both public and noised counts as noised.
     """
     whole = mu_squared_of(terms)
-    if encoder is None or encoder.public_data:
+    if encoder is None or (encoder.public_data and encoder.privacy is None):
         return whole, terms
     if encoder.privacy is None:
         raise FedboldError(
