@@ -1,5 +1,6 @@
 """A site's private keys, one for each purpose. They never leave the home folder."""
 
+import hmac
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,6 +42,11 @@ class Identity:
     @property
     def fingerprint(self) -> str:
         return self.public.fingerprint
+
+    def secret(self, purpose: str, content: bytes) -> bytes:
+        """Return 32 bytes that only this site can compute, the same each time."""
+        message = f"fedbold {purpose}\0".encode() + content
+        return hmac.digest(self.masking_key.private_bytes_raw(), message, "sha256")
 
 
 class KeyFile(Document):

@@ -15,7 +15,7 @@ from fedbold_client.federation.site import Site
 from fedbold_client.home import SiteHome
 from fedbold_client.home.peers import PeerList
 from fedbold_common.data.atlases import map_cohort
-from fedbold_common.data.cohort import Atlas
+from fedbold_common.data.cohort import Atlas, LabelledCohort
 from fedbold_common.data.messages import about
 from fedbold_common.errors import FedboldError
 from fedbold_common.learning.job import SiteData, labelled, unlabelled
@@ -90,7 +90,11 @@ def simulate(
             Site(home, holdings[name], lambda _: None, device, published.__getitem__)
             for name, home in homes.items()
         ]
-        for home in homes.values():
+        for (name, home), site in zip(homes.items(), sites, strict=True):
+            if plan.needs_labels_of(aliases[name]):
+                with about(name):
+                    labelled(cohorts[name])
+            site.survey()
             _pin_and_approve(home, plan, encoder)
         run = RunStore(root / "runs").create(plan, job.rounds, parent=parent)
         steps = Steps(run, lambda model, name: published.update({name: model}), device)
@@ -113,7 +117,9 @@ def simulate(
 def _holdings(name: str, data: SiteData, atlas: Atlas) -> Holdings:
     with about(name):
         cohort = map_cohort(unlabelled(data), atlas)
-    return Holdings(read=lambda _: cohort, label=lambda _: replace(labelled(data), cohort=cohort))
+    if not isinstance(data, LabelledCohort):
+        return Holdings(lambda _: cohort)
+    return Holdings(lambda _: cohort, lambda _: replace(data, cohort=cohort))
 
 
 def _pin_and_approve(home: SiteHome, plan: Plan, encoder: str) -> None:

@@ -1,12 +1,13 @@
 """Four sites in this process that have pinned each other, with no network between them."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import pytest
 from typer.testing import CliRunner
 
 from fedbold_client.federation.approvals import approve
-from fedbold_client.federation.holdings import Holdings
+from fedbold_client.federation.holdings import Holdings, PlanData
 from fedbold_client.federation.site import Site
 from fedbold_client.home import SiteHome
 from fedbold_common.arrays import pack
@@ -26,11 +27,11 @@ class Party:
     data: LabelledCohort
     told: list = field(default_factory=list)
     label_reads: int = 0
-    coding: object = None
+    holdings: Holdings | None = None
     registry: dict | None = None
 
     def restart(self):
-        holdings = Holdings(lambda atlas: self.data.cohort, self._label, self.coding)
+        holdings = self.holdings or Holdings(lambda atlas: self.data.cohort, self._label)
         self.site = Site(
             self.home,
             holdings,
@@ -38,9 +39,20 @@ class Party:
             "cpu",
             self.registry.__getitem__ if self.registry else None,
         )
+        self.site.survey()
+        self.label_reads = 0
+
+    def cohort_tag(self, plan):
+        """What it would answer an offer with, though it is not asked."""
+        if approved := self.home.plans.approved_cohort(plan):
+            with suppress(FedboldError):
+                return PlanData(self.home, self.site._holdings, plan, approved).tag
+        return "0" * 64
 
     def ask(self, plan, round_index=None, state=None, **more):
         """The refusal, if any, and the body."""
+        if round_index is not None and "cohort_tags" not in more:
+            more["cohort_tags"] = {self.peer.name: self.cohort_tag(plan)}
         request = Request(plan=plan, round_index=round_index, **more).to_bytes()
         header, body = self.site.answer(request, b"" if state is None else pack(state))
         return Reply.from_bytes(header, "reply").refusal, body

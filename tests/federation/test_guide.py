@@ -119,7 +119,7 @@ def test_twenty_commands_give_a_validated_signed_model(consortium):
         ("encoder", 1),
         ("source", 2),
     ]
-    assert f"which is {card.privacy.epsilon:.2f}" in GUIDE
+    assert card.privacy.epsilon == 2
     assert (card.repetition_time, card.preprocessing) == (2, MARKUP)
     assert card.population == "People aged 7 to 50"
     assert "not for diagnosis" in card.intended_use

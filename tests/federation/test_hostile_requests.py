@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from fedbold_client.federation.approvals import approve
-from fedbold_client.federation.holdings import Holdings
+from fedbold_client.federation.holdings import Holdings, PlanData
 from fedbold_client.federation.site import Site
 from fedbold_client.home import SiteHome
 from fedbold_common.arrays import pack, unpack
@@ -81,15 +81,20 @@ def ask(homes, case, first_site_holds, round_index, state):
     plan, _, parent = case
     homes = homes[: len(plan.steps[0].peers)]
     plan, bodies = new_plan(plan.task, list(plan.participants)), {}
+    sites, tags, read = {}, {}, []
     for home, data in zip(homes, (first_site_holds, SMALLER, SMALLER), strict=False):
-        approve(home, plan)
-        read = []
         holdings = Holdings(
-            lambda _, data=data, read=read: read.append(1) or data.cohort, lambda _, data=data: data
+            lambda _, data=data: read.append(1) or data.cohort, lambda _, data=data: data
         )
-        site = Site(home, holdings, lambda _: None, "cpu", lambda _: parent)
+        sites[home] = Site(home, holdings, lambda _: None, "cpu", lambda _: parent)
+        sites[home].survey()
+        approve(home, plan)
+        approved = home.plans.approved_cohort(plan)
+        tags[home.keys.require().name] = PlanData(home, holdings, plan, approved).tag
+    for home, site in sites.items():
+        read.clear()
         debits = len(home.ledger.debits())
-        request = Request(plan=plan, round_index=round_index).to_bytes()
+        request = Request(plan=plan, round_index=round_index, cohort_tags=tags).to_bytes()
         header, body = site.answer(request, pack(state))
         if refusal := Reply.from_bytes(header, "reply").refusal:
             assert (read, body, len(home.ledger.debits())) == ([], b"", debits)

@@ -71,7 +71,7 @@ def test_a_different_request_for_an_answered_round_is_refused(parties, approved_
 
 def test_masks_differ_by_round_and_by_run(parties, approved_plan, noised, monkeypatch):
     """The statistic is the same each time, so any difference is the masks'."""
-    monkeypatch.setattr(mechanism, "gaussian_noise", np.zeros)
+    monkeypatch.setattr(mechanism, "gaussian_noise", lambda shape, _: np.zeros(shape))
     first, second = approved_plan(noised), approved_plan(noised)
     asked = [(first, 0), (first, 1), (second, 0)]
     bodies = [parties["A"].ask(plan, index, start(plan))[1] for plan, index in asked]
@@ -188,6 +188,7 @@ def test_one_scan_under_two_ids_is_refused_since_it_would_weigh_double(
     subjects = site.data.cohort.subjects
     cohort = replace(site.data.cohort, subjects=(*subjects[:-1], replace(subjects[0], id="twin")))
     site.data = replace(site.data, cohort=cohort)
+    site.restart()
     assert site.ask(approved_plan(noised)) == (Refusal.DATA, b"")
 
 
@@ -195,6 +196,7 @@ def test_only_words_show_that_labels_mean_the_opposite(parties, approved_plan, s
     site = parties["A"]
     assert site.ask(approved_plan(training(small_atlas, "2", "1")))[0] is None
     site.data = replace(site.data, classes=Classes(positive="Control", negative="ASD"))
+    site.restart()
     assert site.ask(approved_plan(training(small_atlas)))[0] == Refusal.LABELS
 
 
@@ -203,7 +205,7 @@ def test_an_approval_holds_for_the_labels_that_its_screen_showed(
 ):
     def serve(positive):
         labels = LabelOptions(site_folders / "phenotypes.csv", "DX_GROUP", positive)
-        site.coding = holdings_on_disk(site_folders / "A", ScanOptions(), labels, print).coding
+        site.holdings = holdings_on_disk(site_folders / "A", ScanOptions(), labels, print)
         site.restart()
 
     site = parties["A"]

@@ -1,5 +1,6 @@
 """One plan for every stage: who is asked what, what it costs, and how it resumes."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -12,6 +13,8 @@ from fedbold_client.training import train_at_site
 from fedbold_common.data.cohort import Classes
 from fedbold_common.data.options import LabelOptions, ScanOptions
 from fedbold_common.errors import FedboldError
+from fedbold_common.learning.job import unlabelled
+from fedbold_common.learning.pretraining import pretraining_task
 from fedbold_common.learning.tasks import EvaluateTask, ModelReference, TrainTask
 from fedbold_common.learning.training import TrainingOptions
 from fedbold_common.models.model_file import Model
@@ -29,14 +32,15 @@ from fedbold_server.home import CoordinatorHome
 from fedbold_server.registry import Registry
 
 
-def study_of(atlas, roles, epsilon=2):
+def study_of(atlas, roles, epsilon=2, validation_epsilon=None, parent=None):
     training = TrainTask(
         encoder="connectome",
         atlas=atlas,
         classes=Classes(positive="autism", negative="control"),
+        parent=parent,
         privacy=privacy_terms(epsilon, 1e-5, 1),
     )
-    return plan_study("asd", roles, training, privacy_terms(epsilon, 1e-5))
+    return plan_study("asd", roles, training, privacy_terms(validation_epsilon or epsilon, 1e-5))
 
 
 @pytest.fixture
@@ -141,16 +145,87 @@ def test_a_lost_validator_needs_no_new_plan_and_a_lost_trainer_keeps_the_encoder
     ]
 
 
-def test_held_out_subjects_are_in_no_other_stage(parties, small_atlas):
-    site = parties["A"]
+def subjects_by_stage(site, data, plan):
+    holdings = Holdings(lambda _: data.cohort, lambda _: data)
+    held = PlanData(site.home, holdings, plan, holdings.survey().served)
+    return [unlabelled(held.for_step(step, None)).ids for step in plan.steps_of(site.peer.name)]
+
+
+def test_held_out_subjects_are_in_no_other_stage_and_only_their_site_knows_them(
+    parties, small_atlas
+):
     data = synthetic.simulate(synthetic.SyntheticSite("A", 200, time_points=20), small_atlas)
     plan = new_plan(study_of(small_atlas, Roles.among("ABC")), [parties[n].peer for n in "ABC"])
-    held = PlanData(site.home, Holdings(lambda _: data.cohort, lambda _: data), plan)
-    pretraining, training, validation = (held.for_step(step, None) for step in plan.steps_of("A"))
-    assert pretraining.ids == training.cohort.ids
-    assert sorted(training.cohort.ids + validation.cohort.ids) == sorted(data.cohort.ids)
-    assert 25 < len(validation.cohort) < 80
-    assert "epsilon 2.95 in all" in dict(describe_plan(site.home, plan))["Privacy"]
+    pretraining, training, validation = subjects_by_stage(parties["A"], data, plan)
+    assert pretraining == training
+    assert sorted(training + validation) == sorted(data.cohort.ids)
+    assert 15 < len(validation) < 90
+    fewer = data.take(range(100))
+    assert subjects_by_stage(parties["A"], fewer, plan)[2] == [
+        each for each in validation if each in fewer.cohort.ids
+    ]
+    # The plan and the ids are all that a coordinator can know.
+    assert subjects_by_stage(parties["B"], data, plan)[2] != validation
+
+
+@pytest.mark.parametrize(
+    ("roles", "validation_epsilon", "expected"),
+    [
+        (("ABC", "ABC", "ABC"), 2, {"A": 2, "card": 2}),
+        (("ABC", "ABC", "ABC"), 3, {"A": 3, "card": 3}),
+        (("BCD", "ABC", "A"), 2, {"A": 2, "B": 2, "D": 1, "card": 2}),
+        # D pretrains on all of its subjects, and then validates on them.
+        (("ABCD", "ABC", "D"), 2, {"A": 2, "D": 2.3, "card": 2.3}),
+    ],
+)
+def test_a_study_costs_what_its_dearest_subject_pays(
+    hub, parties, small_atlas, roles, validation_epsilon, expected
+):
+    study = study_of(small_atlas, Roles(*map(tuple, roles)), 2, validation_epsilon)
+    run, expected = hub.open(study), dict(expected)
+    screens = {name: dict(describe_plan(parties[name].home, run.plan)) for name in run.plan.names}
+    for name in expected.keys() - {"card"}:
+        parties[name].home.policy.path.write_text(f"epsilon_cap = {expected[name] + 0.01}")
+    assert hub.carry_out(run).card.privacy.epsilon == pytest.approx(expected.pop("card"), abs=0.01)
+    for name, epsilon in expected.items():
+        assert f"epsilon {epsilon} in all" in screens[name]["Privacy"]
+        assert parties[name].home.ledger.noised_epsilon() == pytest.approx(epsilon, abs=0.01)
+
+
+def test_the_card_counts_an_outside_encoder_against_those_who_validate(hub, parties, small_atlas):
+    pretraining = pretraining_task("connectome", small_atlas)
+    encoder = hub.carry_out(hub.open(pretraining, list("ABC"), "encoder"))
+    parent = ModelReference(name="encoder", sha256=encoder.sha256)
+    card = hub.carry_out(hub.open(study_of(small_atlas, Roles.among("ABC"), parent=parent))).card
+    assert card.privacy.epsilon == pytest.approx(2.3, abs=0.01)
+    assert parties["A"].home.ledger.noised_epsilon() == pytest.approx(2.3, abs=0.01)
+
+
+def test_a_cohort_cannot_change_between_training_and_validation(hub, parties, small_atlas):
+    """Under new ids, subjects who have trained could be held out."""
+    site, run = parties["A"], hub.open(study_of(small_atlas, Roles.among("ABC")))
+    hub.stop_at = 2
+    with pytest.raises(RunStoppedError):
+        hub.carry_out(run)
+    renamed = tuple(replace(each, id=f"x{each.id}") for each in site.data.cohort.subjects)
+    site.data = replace(site.data, cohort=replace(site.data.cohort, subjects=renamed))
+    site.restart()
+    approve(site.home, run.plan)
+    assert site.ask(run.plan, step=2)[0] == Refusal.COHORT_CHANGED
+
+
+def test_validation_asked_before_training_is_debited_in_full(hub, parties, small_atlas):
+    site = parties["A"]
+    model = hub.carry_out(hub.open(study_of(small_atlas, Roles.among("ABC"))))
+    trained = Model(model.card.revised(validation=None, cohort_size=1), model.weights)
+    hub.home.registry.publish(trained, "asd")
+    plan, before = (
+        hub.open(study_of(small_atlas, Roles.among("ABC"))).plan,
+        site.home.ledger.debits(),
+    )
+    assert site.ask(plan, 0, {}, step=2, parent=trained.sha256)[0] is None
+    debit = site.home.ledger.debits()[len(before)]
+    assert debit.mu_squared == pytest.approx(0.24 * plan.steps[2].mu_squared)
 
 
 def test_a_coordinator_cannot_stretch_a_stage(hub, parties, small_atlas):
@@ -184,6 +259,7 @@ def test_one_site_validates_alone_but_never_on_scans_that_trained_the_model(
 ):
     site = parties["A"]
     site.data = synthetic.simulate(synthetic.SyntheticSite("A", 40, time_points=40), small_atlas)
+    site.restart()
     labels = LabelOptions("unread.csv", "dx", "1")
     made = train_at_site(
         site.home.path,

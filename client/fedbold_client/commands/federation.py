@@ -57,9 +57,13 @@ def serve(
 def approve(
     plan: Annotated[
         str | None,
-        typer.Argument(help="A plan's hash (12 digits will do) or file. With none, lists plans."),
+        typer.Argument(
+            help="A plan's hash (12 digits will find it) or file. With none, lists plans."
+        ),
     ] = None,
-    yes: Annotated[bool, typer.Option("--yes", help="Approve without asking.")] = False,
+    yes: Annotated[
+        bool, typer.Option("--yes", help="Approve a file or a whole hash without asking.")
+    ] = False,
     withdraw: Annotated[bool, typer.Option("--withdraw", help="Take an approval back.")] = False,
     home: HomeOption = None,
 ) -> None:
@@ -79,6 +83,14 @@ def approve(
         return
     from fedbold_client.federation.describe import describe_plan
 
+    # Finding two plans with the same first 12 digits takes a coordinator about 2**24 tries.
+    abridged = not Path(plan).is_file() and plan.lower() != chosen.sha256
+    if abridged and yes:
+        raise FedboldError(
+            "With --yes, give the plan's file or all 64 digits of its hash: two plans can be made "
+            "to share the first few. Leave out --yes to read the plan that these digits name."
+        )
+    served = site.plans.served()
     for heading, text in describe_plan(site, chosen):
         print(
             textwrap.fill(
@@ -87,23 +99,20 @@ def approve(
         )
     approvals.require_acceptable(site, chosen)
     sys.stdout.flush()
-    needs_labels = chosen.needs_labels_of(site.keys.require().name)
-    if needs_labels and site.plans.served_coding() is None and not yes:
-        raise FedboldError(
-            "The plan needs labels. Start `site-client serve` with them first, so that you can "
-            "check them here."
-        )
+    shown = approvals.cohort_to_approve(site, chosen, served)
+    if abridged:
+        tell("If anyone else has checked this plan, compare all 64 digits of its hash with theirs.")
     if not (yes or typer.confirm("Do you approve this plan?", err=True)):
         raise FedboldError("The plan was not approved.")
-    approvals.approve(site, chosen)
-    tell(f"Approved plan {chosen.short_hash}.")
+    expiry = approvals.approve(site, chosen, shown)
+    tell(f"Approved plan {chosen.short_hash}, for {shown}, until {expiry:%Y-%m-%d %H:%M} UTC.")
 
 
 def _list_plans(home: "SiteHome") -> None:
     rows = [
         (
             plan.short_hash,
-            "approved" if home.plans.is_approved(plan) else "not approved",
+            home.plans.state(plan),
             plan.task.kind,
             plan.publish_as or "",
             ", ".join(plan.names),

@@ -1,11 +1,12 @@
-"""What a site has answered in one step of a plan. A repeated request gets the same bytes, free."""
+"""What a site has answered under one plan. A repeated request gets the same bytes, free."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field
+
 from fedbold_client.home import SiteHome
-from fedbold_common.learning.job import SiteData
-from fedbold_common.models.model_file import Model
 from fedbold_common.protocol.errors import Refusal, RefusedError
 from fedbold_common.protocol.plan import Plan, Step
 from fedbold_common.records import Document, Hex32
@@ -14,64 +15,82 @@ _DIGEST_BYTES = 32
 
 
 class Participation(Document):
-    """The cohort behind a step's answers, and the model that the step started from."""
+    """The cohort behind a step's answers, the model that it started from, and each round's cost."""
 
-    format_version: int = 2
+    format_version: int = 3
     cohort: Hex32
     parent: Hex32 | None = None
+    mu_squared: dict[int, float] = Field(default_factory=dict)
 
     @classmethod
     def migrate(cls, fields: dict[str, Any], version: int) -> dict[str, Any]:
-        return {"cohort": fields.get("cohort")}
+        return {"cohort": fields.get("cohort")} if version == 1 else fields
 
 
 class Answers:
-    def __init__(self, home: SiteHome, plan: Plan, step: Step) -> None:
-        self._home = home
-        self._what = f"{step.task.kind}, plan {plan.short_hash}"
+    def __init__(self, home: SiteHome, plan: Plan) -> None:
+        self._ledger, self._plan = home.ledger, plan
+        self._site = home.keys.require().name
         self._folder = home.plans.folder(plan)
-        self._prefix = f"{step.task.kind}-" if len(plan.stages) > 1 else ""
-        self._participation = self._folder / f"{self._prefix}participation.json"
 
-    def paid(self) -> float:
-        """The mu squared of the rounds that were answered with noise."""
-        replies = self._folder.glob(f"{self._prefix}round-*.reply")
-        paid = filter(None, map(self._home.ledger.paid_for, replies))
-        return sum(debit.mu_squared or 0 for _, debit in paid)
-
-    def saved(self, round_index: int, digest: bytes) -> bytes | None:
-        """The body that this round was answered with, if the request is the same as then."""
-        if (paid := self._home.ledger.paid_for(self._path(round_index))) is None:
+    def saved(self, step: Step, round_index: int, digest: bytes) -> bytes | None:
+        """Return the body that this round was answered with, if the request is the same as then."""
+        if (paid := self._ledger.paid_for(self._reply_path(step, round_index))) is None:
             return None
         if paid[0][:_DIGEST_BYTES] != digest:
             raise RefusedError(
                 Refusal.OTHER_REQUEST,
-                f"Round {round_index + 1} was already answered from other weights.",
+                f"Round {round_index + 1} was already answered for another request.",
             )
         return paid[0][_DIGEST_BYTES:]
 
-    def require_same_parent(self, parent: Model | None) -> None:
+    def require_same_parent(self, step: Step, parent: str | None) -> None:
         """A model can set how a job shares out its budget, so it must not change in mid-step."""
-        path = self._participation
-        if path.exists() and Participation.load(path).parent != (parent and parent.sha256):
+        if (begun := self._begun(step)) and begun.parent != parent:
             raise RefusedError(Refusal.OTHER_REQUEST, "This stage began from another model.")
 
-    def begin(self, data: SiteData, parent: Model | None) -> None:
-        """Record what the step starts from, or check that the cohort is still that."""
-        if not self._participation.exists():
-            started = Participation(cohort=data.sha256, parent=parent.sha256 if parent else None)
-            started.save(self._participation)
-        elif Participation.load(self._participation).cohort != data.sha256:
-            raise RefusedError(
-                Refusal.COHORT_CHANGED,
-                "The scans or labels differ from those that this run began with. Serve the same "
-                "ones, or ask the coordinator for a new plan.",
-            )
+    def cohorts(self) -> set[str]:
+        """Return the tag of the cohort that the plan has begun with, if it has begun."""
+        steps = self._plan.steps_of(self._site)
+        return {begun.cohort for step in steps if (begun := self._begun(step))}
 
-    def pay(self, round_index: int, digest: bytes, body: bytes, mu_squared: float) -> None:
-        """Keep a reply and debit it. Only then may it be sent."""
-        what = f"{self._what}, round {round_index + 1}"
-        self._home.ledger.pay(self._path(round_index), digest + body, what, mu_squared)
+    def owed(self, costs: dict[int, float]) -> float:
+        """Return the further debit, once the steps with these indices have cost this much in all.
 
-    def _path(self, round_index: int) -> Path:
-        return self._folder / f"{self._prefix}round-{round_index + 1:04d}.reply"
+        It is the rise in the plan's cost to the subject for whom that is highest.
+        """
+        spent = {step.index: self._spent(step) for step in self._plan.steps_of(self._site)}
+        cost = partial(self._plan.mu_squared_of, self._site)
+        return max(cost(spent | costs) - cost(spent), 0.0)
+
+    def pay(
+        self, step: Step, round_index: int, content: bytes, mu_squared: float, start: Participation
+    ) -> None:
+        """Keep a request's digest and its reply, and debit it. Only then may the reply be sent."""
+        debit, begun = mu_squared, self._begun(step) or start
+        if step.task.privacy:
+            costs = begun.mu_squared | {round_index: mu_squared}
+            begun = begun.model_copy(update={"mu_squared": costs})
+        if self._plan.holds_out(self._site):
+            debit = self.owed({step.index: self._spent(step) + mu_squared})
+        begun.save(self._path(step, "participation.json"))
+        what = f"{step.task.kind}, plan {self._plan.short_hash}, round {round_index + 1}"
+        self._ledger.pay(self._reply_path(step, round_index), content, what, debit)
+
+    def _spent(self, step: Step) -> float:
+        begun = self._begun(step)
+        return sum(
+            mu_squared
+            for round_index, mu_squared in (begun.mu_squared.items() if begun else ())
+            if self._ledger.paid_for(self._reply_path(step, round_index))
+        )
+
+    def _begun(self, step: Step) -> Participation | None:
+        path = self._path(step, "participation.json")
+        return Participation.load(path) if path.exists() else None
+
+    def _reply_path(self, step: Step, round_index: int) -> Path:
+        return self._path(step, f"round-{round_index + 1:04d}.reply")
+
+    def _path(self, step: Step, name: str) -> Path:
+        return self._folder / (f"{step.task.kind}-{name}" if len(self._plan.stages) > 1 else name)

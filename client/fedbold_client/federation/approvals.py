@@ -1,18 +1,37 @@
 """A site's conditions for a plan, which it checks at approval and before every answer."""
 
+from datetime import datetime
+
 from fedbold_client.home import SiteHome
+from fedbold_client.home.plans import ServedCohort
 from fedbold_client.home.policy import PolicyFile
 from fedbold_common.encoder_names import BUILT_IN_ENCODERS
+from fedbold_common.errors import FedboldError
 from fedbold_common.learning.tasks import PretrainTask
 from fedbold_common.models.card import DEFAULT_ENCODER
 from fedbold_common.protocol.errors import Refusal, RefusedError
 from fedbold_common.protocol.plan import RELEASE, Plan, Step
 
 
-def approve(home: SiteHome, plan: Plan) -> None:
-    """Approve a plan, for the labels that `serve` has now."""
+def approve(home: SiteHome, plan: Plan, shown: ServedCohort | None = None) -> datetime:
+    """Approve a plan for the cohort that was shown, or that `serve` has now. Return its expiry."""
     require_acceptable(home, plan)
-    home.plans.approve(plan, home.plans.served_coding())
+    return home.plans.approve(plan, cohort_to_approve(home, plan, shown or home.plans.served()))
+
+
+def cohort_to_approve(home: SiteHome, plan: Plan, served: ServedCohort | None) -> ServedCohort:
+    """Return what `serve` found, with the labels only if the plan uses them."""
+    needs_labels = plan.needs_labels_of(home.keys.require().name)
+    if needs_labels and not (served and served.labels):
+        raise FedboldError(
+            "The plan needs labels. Start `site-client serve` with them first, so that you can "
+            "check them here."
+        )
+    if served is None:
+        raise FedboldError(
+            "An approval covers the scans that are served. Start `site-client serve` first."
+        )
+    return served if needs_labels else served.without_labels()
 
 
 def require_acceptable(home: SiteHome, plan: Plan) -> None:

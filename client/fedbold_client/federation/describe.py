@@ -3,6 +3,7 @@
 import json
 
 from fedbold_client.home import SiteHome
+from fedbold_client.home.plans import APPROVAL_DAYS, ServedCohort, ServedLabels
 from fedbold_common.data.atlases import describe as describe_atlas
 from fedbold_common.data.cohort import Classes
 from fedbold_common.encoder_names import BUILT_IN_ENCODERS
@@ -29,13 +30,15 @@ def describe_plan(home: SiteHome, plan: Plan) -> Rows:
     others = [stage for stage in plan.stages if name not in stage.sites]
     rows += [("Elsewhere", f"{each.task.kind} at {', '.join(each.sites)}") for each in others]
     rows.append(("Atlas", describe_atlas(plan.task.atlas)))
+    served = home.plans.served()
+    rows.append(("Cohort", _cohort(served)))
     if plan.needs_labels_of(name):
-        rows += _labels(home, plan, steps)
+        rows += _labels(home, plan, steps, served.labels if served else None)
     if earlier := plan.continues:
         rows.append(
             ("Continues", f"plan {earlier.plan[:12]}, from round {earlier.first_round + 1}")
         )
-    rows += _privacy(home, steps) if steps else []
+    rows += _privacy(home, steps, plan.mu_squared_of(name)) if steps else []
     rows += [("For the card", words) for words in _in_words(plan.description)]
     published = dict.fromkeys(stage.publish_as for stage in plan.stages if stage.publish_as)
     rows.append(
@@ -87,10 +90,19 @@ def _settings(task: PretrainTask | TrainTask) -> str:
     return ", ".join(words)
 
 
-def _labels(home: SiteHome, plan: Plan, steps: list[Step]) -> Rows:
+def _cohort(served: ServedCohort | None) -> str:
+    if served is None:
+        return "NOT KNOWN, as `serve` has not started"
+    return (
+        f"{served.subjects} subjects with scans. An approval covers just these, as they are now, "
+        f"for {APPROVAL_DAYS} days."
+    )
+
+
+def _labels(home: SiteHome, plan: Plan, steps: list[Step], coding: ServedLabels | None) -> Rows:
     """This site's values beside the plan's words, which only its operator can match up."""
     wanted = plan.classes or _classes_of(home, str(steps[0].parent_name))
-    if (coding := home.plans.served_coding()) is None:
+    if coding is None:
         meaning = f"--positive must mean {wanted.positive}, against {wanted.negative}"
         return [("Labels", f"NOT KNOWN, as `serve` has not started with --labels. Its {meaning}")]
     ours = coding.classes
@@ -115,7 +127,7 @@ def _in_words(description: Description) -> list[str]:
     return [f"{name.replace('_', ' ')}: {value}" for name, value in description.stated().items()]
 
 
-def _privacy(home: SiteHome, steps: list[Step]) -> Rows:
+def _privacy(home: SiteHome, steps: list[Step], mu_squared: float) -> Rows:
     spent = [("Spent", home.ledger.statement())]
     if home.ledger.is_new():
         spent.append(("Ledger", home.ledger.new_ledger_notice()))
@@ -126,7 +138,7 @@ def _privacy(home: SiteHome, steps: list[Step]) -> Rows:
             *spent,
             ("Budget", "unbounded after this plan"),
         ]
-    mu_squared, delta = sum(step.mu_squared for step in steps), stated[-1].delta
+    delta = stated[-1].delta
     total = PrivacyTerms(epsilon=epsilon_of(mu_squared, delta), delta=delta)
     shared = [step.task.privacy for step in steps if len(step.peers) > 1 and step.task.privacy]
     collusion = "whoever colludes"

@@ -1,49 +1,99 @@
 """A site's data, and which of its subjects each step of a plan uses."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Container
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from fedbold_client.home import SiteHome
-from fedbold_client.home.plans import LabelCoding
+from fedbold_client.home.plans import ServedCohort, ServedLabels
 from fedbold_client.training import require_unseen, trained_here
 from fedbold_common.data.cohort import Atlas, Classes, Cohort, LabelledCohort
 from fedbold_common.data.quality import require_distinct
 from fedbold_common.errors import FedboldError
-from fedbold_common.learning.job import SiteData, labelled, unlabelled
+from fedbold_common.learning.job import SiteData, unlabelled
 from fedbold_common.learning.validation import subjects_at
+from fedbold_common.models.card import Description
 from fedbold_common.models.class_names import are_reversed
 from fedbold_common.models.model_file import Model
 from fedbold_common.protocol.errors import Refusal, refusing
-from fedbold_common.protocol.plan import Plan, Step
+from fedbold_common.protocol.plan import HELD_OUT_ONE_IN, Plan, Step
 
 
 @dataclass(frozen=True)
 class Holdings:
-    """How a site reaches its data. `label` is called only for a task that needs labels."""
+    """How a site reaches its data. With no atlas, `read` gives the scans as they are."""
 
-    read: Callable[[Atlas], Cohort]
-    label: Callable[[Cohort], LabelledCohort]
-    coding: LabelCoding | None = None
+    read: Callable[[Atlas | None], Cohort]
+    label: Callable[[Cohort], LabelledCohort] | None = None
+    column: str = ""
+    stated: Description = field(default_factory=Description)
+
+    def survey(self, with_labels: bool = True) -> "Survey":
+        """Read the files as they are now."""
+        with refusing(Refusal.DATA):
+            cohort = self.read(None)
+        found, labels = None, None
+        if with_labels and self.label:
+            with refusing(Refusal.LABELS):
+                found = self.label(cohort)
+            labels = ServedLabels(
+                column=self.column,
+                classes=found.classes,
+                positives=int(found.labels.sum()),
+                negatives=int((found.labels == 0).sum()),
+                sha256=found.sha256,
+                stated=self.stated,
+            )
+        served = ServedCohort(subjects=len(cohort), sha256=cohort.sha256, labels=labels)
+        label_of = dict(zip(found.cohort.ids, found.labels, strict=True)) if found else {}
+        return Survey(served, set(cohort.ids), label_of)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What an approval screen shows of the files, and the subjects behind it."""
+
+    served: ServedCohort
+    ids: set[str]
+    label_of: dict[str, int]
+
+
+class CohortChangedError(FedboldError):
+    """The files are no longer those that the operator approved."""
 
 
 class PlanData:
-    """Reads the site's files at most once for one plan."""
+    """The approved subjects of one plan, in the plan's atlas. They are read once."""
 
-    def __init__(self, home: SiteHome, holdings: Holdings, plan: Plan) -> None:
-        self.plan = plan
+    def __init__(self, home: SiteHome, holdings: Holdings, plan: Plan, approved: ServedCohort):
+        self.plan, self.approved = plan, approved
         self._home = home
-        self._holdings = holdings
-        self._site = home.keys.require().public.contributor
-        self._cohort: Cohort | None = None
-        self._labelled: LabelledCohort | None = None
+        self._identity = home.keys.require()
+        self._site = self._identity.public.contributor
+        with refusing(Refusal.DATA):
+            cohort = holdings.read(plan.task.atlas)
+            require_distinct(cohort)
+        # This read comes second, so that it sees whatever changed before the first.
+        survey = holdings.survey(approved.labels is not None)
+        if survey.served != approved:
+            raise CohortChangedError(
+                f"The scans or labels have changed since the approval, which was for {approved}. "
+                f"There are now {survey.served}."
+            )
+        self._cohort, self._label_of = _among(cohort, survey.ids), survey.label_of
+        home.scan_marks.record(plan.sha256, self._cohort)
+        content = f"{plan.sha256} {approved.model_dump_json()} {self._cohort.sha256}"
+        self.tag = self._identity.secret("cohort tag", content.encode()).hex()
 
     def for_step(self, step: Step, parent: Model | None) -> SiteData:
         """Whether a subject is used depends on that subject alone, and so refuses nothing."""
         data = self._all(step, parent)
+        if parent and step.task.kind == "train":
+            with refusing(Refusal.PARENT):
+                require_unseen(self._home, parent, unlabelled(data))
         if self.plan.holds_out(self._site.name):
-            held_out = np.array(list(map(self.plan.is_held_out, unlabelled(data).ids)), bool)
+            held_out = np.array(list(map(self._is_held_out, unlabelled(data).ids)), bool)
             return data.take(np.flatnonzero(held_out == (step.task.kind == "evaluate")))
         if parent and step.task.kind == "evaluate" and subjects_at(self._site, parent) == "new":
             unseen = data.take(np.flatnonzero(~trained_here(self._home, parent, unlabelled(data))))
@@ -54,27 +104,29 @@ class PlanData:
                 ):
                     self._home.policy.require_cohort_size(len(unlabelled(unseen)))
             return unseen
-        if parent and step.task.kind == "train":
-            with refusing(Refusal.PARENT):
-                require_unseen(self._home, parent, unlabelled(data))
         return data
 
+    def _is_held_out(self, subject_id: str) -> bool:
+        """The site's own secret decides, so a coordinator can neither choose nor know."""
+        draw = self._identity.secret("held out", f"{self.plan.sha256} {subject_id}".encode())
+        return draw[0] % HELD_OUT_ONE_IN == 0
+
     def _all(self, step: Step, parent: Model | None) -> SiteData:
-        if self._cohort is None:
-            with refusing(Refusal.DATA):
-                cohort = self._holdings.read(step.task.atlas)
-                require_distinct(cohort)
-            self._home.scan_marks.record(self.plan.sha256, cohort)
-            self._cohort = cohort
         data: SiteData = self._cohort
-        if step.task.kind != "pretrain":
+        if step.task.kind != "pretrain" and (served := self.approved.labels):
             with refusing(Refusal.LABELS):
-                data = self._labelled = self._labelled or self._holdings.label(self._cohort)
                 wanted = self.plan.classes or (parent.card.classes if parent else None)
-                _require_same_sense(labelled(data).classes, wanted)
+                _require_same_sense(served.classes, wanted)
+            cohort = _among(self._cohort, self._label_of)
+            labels = np.array([self._label_of[each] for each in cohort.ids])
+            data = LabelledCohort(cohort, labels, served.classes)
         with refusing(Refusal.POLICY):
             self._home.policy.require_cohort_size(len(unlabelled(data)))
         return data
+
+
+def _among(cohort: Cohort, ids: Container[str]) -> Cohort:
+    return cohort.take(index for index, each in enumerate(cohort.ids) if each in ids)
 
 
 def _require_same_sense(found: Classes, wanted: Classes | None) -> None:

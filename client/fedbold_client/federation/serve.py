@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
@@ -15,7 +16,6 @@ from fedbold_client.federation.enrolment import flower_key, load_kit
 from fedbold_client.federation.holdings import Holdings
 from fedbold_client.federation.site import Site
 from fedbold_client.home import SiteHome
-from fedbold_client.home.plans import LabelCoding
 from fedbold_common.data.cohort import Atlas, Cohort, LabelledCohort
 from fedbold_common.data.labels import label_cohort
 from fedbold_common.data.options import LabelOptions, ScanOptions
@@ -42,37 +42,20 @@ def holdings_on_disk(
         shown.update(exclusions, warnings)
         show(replace(cohort, exclusions=exclusions, warnings=warnings))
 
-    # Faults show now, and not when the first plan arrives.
-    show_news(found := read_cohort(data, scans))
-    coding = None
-    if labels:
-        served = label_cohort(found, labels)
-        positives = int(served.labels.sum())
-        coding = LabelCoding(
-            column=labels.column,
-            classes=served.classes,
-            positives=positives,
-            negatives=len(served.labels) - positives,
-            stated=Description(
-                repetition_time=scans.repetition_time, preprocessing=scans.preprocessing
-            ),
-        )
-
-    def read(atlas: Atlas) -> Cohort:
+    def read(atlas: Atlas | None) -> Cohort:
         show_news(cohort := read_cohort(data, scans, atlas))
         return cohort
 
+    if labels is None:
+        return Holdings(read)
+
     def label(cohort: Cohort) -> LabelledCohort:
-        if labels is None:
-            raise FedboldError(
-                "The plan needs labels. Start `site-client serve` again with --labels, "
-                "--label-column and --positive."
-            )
         labelled = label_cohort(cohort, labels)
         show_news(labelled.cohort)
         return labelled
 
-    return Holdings(read, label, coding)
+    stated = Description(repetition_time=scans.repetition_time, preprocessing=scans.preprocessing)
+    return Holdings(read, label, labels.column, stated)
 
 
 def serve(
@@ -84,6 +67,7 @@ def serve(
     require_device(device)
     with exclusive(home.path / "serve.lock", f"`site-client serve` is already running for {home}."):
         site = Site(home, holdings, tell, device)
+        site.survey()  # Faults show now, and not when the first plan arrives.
         while True:
             kit = _wait_until_admitted(home, tell)
             tell(f"Connected to {kit.address}. Waiting for plans.")
@@ -109,6 +93,8 @@ def _answer(connection: Connection, site: Site, home: SiteHome) -> NoReturn:
         connection.answer_next(app)
         if getattr(site.last_failure, "code", None) == Refusal.NOT_APPROVED:
             approvals_when_declining = approvals
+            with suppress(FedboldError):  # An approved plan will name the fault.
+                site.survey()
 
 
 def _cause(error: Exception) -> str:

@@ -1,47 +1,75 @@
 """The plans that a site has been offered, and its operator's approvals."""
 
+from datetime import datetime, timedelta
 from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import AwareDatetime
 
 from fedbold_client.home.log import SiteLog
 from fedbold_common import files
 from fedbold_common.data.cohort import Classes
 from fedbold_common.errors import FedboldError
 from fedbold_common.models.card import Description
+from fedbold_common.protocol.errors import Refusal, RefusedError
 from fedbold_common.protocol.plan import Plan
-from fedbold_common.records import Document
+from fedbold_common.records import Document, Hex32, Record, now
 
-LEAST_HASH_DIGITS = 12
+MIN_HASH_DIGITS = 12
+APPROVAL_DAYS = 14
 
 
-class LabelCoding(Document):
-    """The values that `serve` was told mean positive and negative, and how many have each."""
+class ServedLabels(Record):
+    """The values that `serve` was told mean positive and negative, and who has each."""
 
     column: str
     classes: Classes
     positives: int
     negatives: int
-    stated: Description = Description()
+    sha256: Hex32
+    stated: Description
     """What the operator gave for the card of a model that the site trains."""
 
-    def means_the_same(self, other: "LabelCoding | None") -> bool:
-        counts = {"positives", "negatives"}
-        return other is not None and self.model_dump(exclude=counts) == other.model_dump(
-            exclude=counts
-        )
+
+class ServedCohort(Document):
+    """What `serve` found in the site's files, for the approval screen."""
+
+    subjects: int
+    sha256: Hex32
+    labels: ServedLabels | None = None
+
+    def without_labels(self) -> Self:
+        return self.model_copy(update={"labels": None})
+
+    def __str__(self) -> str:
+        counts = self.labels and f" ({self.labels.positives} positive)"
+        return f"{self.subjects} subjects{counts or ''}"
+
+
+class Approval(Document):
+    """An approval covers one cohort for a time. Version 1 had neither, and counts as expired."""
+
+    format_version: int = 2
+    cohort: ServedCohort | None = None
+    expires_at: AwareDatetime | None = None
+
+    @classmethod
+    def migrate(cls, fields: dict[str, Any], version: int) -> dict[str, Any]:
+        return {}
 
 
 class Plans:
     def __init__(self, folder: Path, log: SiteLog) -> None:
         self._folder = folder
         self._log = log
-        self._coding_path = folder / "served-labels.json"
+        self._served_path = folder / "served.json"
 
     def folder(self, plan: Plan) -> Path:
         return self._folder / plan.sha256
 
     def known(self) -> list[Plan]:
         """Oldest first."""
-        paths = sorted(self._folder.glob("*/plan.json"), key=lambda path: path.stat().st_mtime)
+        paths = sorted(self._named(""), key=lambda path: path.stat().st_mtime)
         return [Plan.load(path) for path in paths]
 
     def find(self, reference: str) -> Plan:
@@ -49,9 +77,9 @@ class Plans:
         if Path(reference).is_file():
             return Plan.load(Path(reference))
         found = [plan for plan in self.known() if plan.sha256.startswith(reference.lower())]
-        if len(reference) < LEAST_HASH_DIGITS or len(found) != 1:
+        if len(reference) < MIN_HASH_DIGITS or len(found) != 1:
             raise FedboldError(
-                f"{reference!r} is neither a plan file nor {LEAST_HASH_DIGITS} or more digits of "
+                f"{reference!r} is neither a plan file nor {MIN_HASH_DIGITS} or more digits of "
                 f"the hash of one plan offered to {self._folder.parent}. `site-client approve` "
                 "lists those; they arrive while `site-client serve` runs."
             )
@@ -61,49 +89,69 @@ class Plans:
         """Keep a plan for the operator to read."""
         path = self.folder(plan) / "plan.json"
         if not path.exists():
+            # The log and the ledger name a plan by its short hash.
+            if any(each.parent != path.parent for each in self._named(plan.short_hash)):
+                raise RefusedError(
+                    Refusal.BAD_REQUEST,
+                    f"Another plan here also has a hash that starts with {plan.short_hash}, which "
+                    "chance does not explain. Approve neither, and tell the other operators.",
+                )
             self._log.record("plan received", _summary(plan), plan.to_bytes())
             files.private_folder(self._folder)
             plan.save(path)
 
+    def state(self, plan: Plan) -> Literal["approved", "expired", "not approved"]:
+        if not self._approval(plan).exists():
+            return "not approved"
+        return "approved" if self.is_approved(plan) else "expired"
+
     def is_approved(self, plan: Plan) -> bool:
-        return self._approval(plan).exists()
+        return self.approved_cohort(plan) is not None
+
+    def approved_cohort(self, plan: Plan) -> ServedCohort | None:
+        """Return the cohort that the operator was shown, while the approval holds."""
+        path = self._approval(plan)
+        if not (path.exists() and path.stat().st_size):  # Version 1 could be empty.
+            return None
+        approval = Approval.load(path)
+        return approval.cohort if approval.expires_at and now() < approval.expires_at else None
 
     def approval_times(self) -> set[int]:
-        """Changes whenever a plan is approved."""
+        """Return a value that changes whenever a plan is approved."""
         return {path.stat().st_mtime_ns for path in self._folder.glob("*/approved")}
 
-    def approve(self, plan: Plan, coding: LabelCoding | None) -> None:
-        """Record an approval, with the labels that the operator was shown."""
+    def approve(self, plan: Plan, cohort: ServedCohort) -> datetime:
+        """Record an approval for the cohort that was shown, and return when it expires."""
         self.receive(plan)
-        self._log.record("plan approved", _summary(plan), plan.to_bytes())
-        files.write_bytes(self._approval(plan), coding.to_bytes() if coding else b"")
-
-    def approved_coding(self, plan: Plan) -> LabelCoding | None:
-        path = self._approval(plan)
-        return LabelCoding.load(path) if path.stat().st_size else None
+        self._log.record("plan approved", _summary(plan, f", on {cohort}"), plan.to_bytes())
+        expires_at = now() + timedelta(days=APPROVAL_DAYS)
+        Approval(cohort=cohort, expires_at=expires_at).save(self._approval(plan))
+        return expires_at
 
     def withdraw_approval(self, plan: Plan) -> None:
-        if not self.is_approved(plan):
+        if not self._approval(plan).exists():
             raise FedboldError(f"Plan {plan.short_hash} is not approved, so nothing was withdrawn.")
         self._approval(plan).unlink()
         self._log.record("approval withdrawn", _summary(plan), plan.to_bytes())
 
-    def served_coding(self) -> LabelCoding | None:
-        """The labels of the `serve` that last started, for the approval screen."""
-        return LabelCoding.load(self._coding_path) if self._coding_path.exists() else None
+    def served(self) -> ServedCohort | None:
+        return ServedCohort.load(self._served_path) if self._served_path.exists() else None
 
-    def set_served_coding(self, coding: LabelCoding | None) -> None:
-        if coding is None:
-            self._coding_path.unlink(missing_ok=True)
-        else:
-            files.private_folder(self._folder)
-            coding.save(self._coding_path)
+    def set_served(self, cohort: ServedCohort) -> None:
+        files.private_folder(self._folder)
+        cohort.save(self._served_path)
+
+    def _named(self, digits: str) -> list[Path]:
+        return list(self._folder.glob(f"{digits}*/plan.json"))
 
     def _approval(self, plan: Plan) -> Path:
         return self.folder(plan) / "approved"
 
 
-def _summary(plan: Plan) -> str:
-    terms = plan.task.privacy
-    noise = f"epsilon {terms.epsilon:.3g}, delta {terms.delta:g}" if terms else "no noise"
-    return f"plan {plan.short_hash}: {plan.task.kind} with {', '.join(plan.names)}; {noise}"
+def _summary(plan: Plan, subjects: str = "") -> str:
+    stated = [stage.task.privacy for stage in plan.stages if stage.task.privacy]
+    epsilons = ", ".join(f"{terms.epsilon:.3g}" for terms in stated)
+    by_stage = " by stage" if len(stated) > 1 else ""
+    noise = f"epsilon {epsilons}{by_stage}, delta {stated[-1].delta:g}" if stated else "no noise"
+    sites = ", ".join(plan.names)
+    return f"plan {plan.short_hash}: {plan.task.kind} with {sites}{subjects}; {noise}"

@@ -1,14 +1,17 @@
 """The only two messages of a run. Each is a JSON header and a body of named arrays."""
 
 import hashlib
+import json
 from collections.abc import Mapping
 from typing import Annotated
 
 from pydantic import Field
 
+from fedbold_common.models.card import Description
 from fedbold_common.protocol.errors import Refusal
+from fedbold_common.protocol.peer import SiteName
 from fedbold_common.protocol.plan import Plan
-from fedbold_common.records import Document, Hex32
+from fedbold_common.records import Document, Hex32, Record, canonical_json
 
 MESSAGE_TYPE = "train"
 RECORD = "fedbold"
@@ -19,13 +22,14 @@ class Request(Document):
     """Asks for one round of a step, from the state in the body.
 
     With no round, it only offers the plan, from that step on. `parent` is the hash of the model
-    that the step starts from.
+    that the step starts from, and `cohort_tags` are from the sites' `Readiness`.
     """
 
     plan: Plan
     step: int = Field(default=0, ge=0)
     round_index: int | None = Field(default=None, ge=0)
     parent: Hex32 | None = None
+    cohort_tags: dict[SiteName, Hex32] = Field(default_factory=dict)
 
     @property
     def title(self) -> str:
@@ -37,9 +41,30 @@ class Request(Document):
             about += f", {steps[self.step].task.kind}"
         return f"{about}, round {self.round_index + 1}"
 
+    def to_bytes(self) -> bytes:
+        """The plan keeps the spelling that its hash stands for."""
+        fields = self.model_dump(mode="json", exclude={"plan"})
+        return canonical_json(fields | {"plan": json.loads(self.plan.to_bytes())})
+
     def digest(self, body: bytes) -> bytes:
-        """Stands for the plan's hash, the run, the round and the state together."""
+        """Return the hash that masks are drawn from. It covers all that a reply depends on.
+
+        A site keeps its replies under the plan's own hash, so two spellings of one plan must not
+        share a digest.
+        """
         return hashlib.sha256(hashlib.sha256(self.to_bytes()).digest() + body).digest()
+
+
+class Readiness(Record):
+    """A site's answer to the offer of a plan.
+
+    `cohort_tag` is a keyed hash of the plan and the site's scans and labels. It goes into every
+    request, so other data gets other masks even if the site has forgotten an earlier reply.
+    """
+
+    cohort_tag: Hex32
+    stated: Description | None = None
+    """What the operator gave for the card, if the site trains."""
 
 
 class Reply(Document):

@@ -139,6 +139,7 @@ class Plan(Document):
 
     @property
     def short_hash(self) -> str:
+        """A name for logs and lists. A coordinator can make two plans that share it."""
         return self.sha256[:12]
 
     @property
@@ -185,11 +186,25 @@ class Plan(Document):
         kinds = {stage.task.kind for stage in self.stages if name in stage.sites}
         return {"train", "evaluate"} <= kinds
 
-    def is_held_out(self, subject_id: str) -> bool:
-        """It depends on that subject alone, so nobody's presence moves another."""
-        return (
-            hashlib.sha256(f"{self.run} {subject_id}".encode()).digest()[0] % HELD_OUT_ONE_IN == 0
-        )
+    def on_same_subjects(self, step: Step, name: str) -> list[Step]:
+        """Return a site's steps that use the subjects whom `step` uses, with `step` among them."""
+        validates = step.task.kind == "evaluate"
+        return [
+            each
+            for each in self.steps_of(name)
+            if not self.holds_out(name) or (each.task.kind == "evaluate") == validates
+        ]
+
+    def mu_squared_of(self, name: str, costs: dict[int, float] | None = None) -> float:
+        """Return the most that the plan costs any one subject of a site.
+
+        Steps on the same subjects add up, and steps on different subjects do not. `costs` has
+        each step's by its index, in place of the most that it may spend.
+        """
+        steps = self.steps_of(name)
+        spent = costs or {step.index: step.mu_squared for step in steps}
+        groups = [self.on_same_subjects(step, name) for step in steps]
+        return max((sum(spent[step.index] for step in group) for group in groups), default=0.0)
 
 
 def _check_stage(stage: Stage) -> None:

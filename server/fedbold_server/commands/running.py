@@ -108,7 +108,7 @@ def carry_out_and_show(run: "FederatedRun", options: RunOptions) -> None:
     tell(f"Run {run.id} has the plan {plan.sha256}")
     for stage in plan.stages if len(plan.stages) > 1 else ():
         tell(f"  {stage.task.kind}: {', '.join(stage.sites)}")
-    tell(f"Each of {', '.join(plan.names)} approves it: site-client approve {plan.short_hash}")
+    tell(f"Each of {', '.join(plan.names)} approves it: site-client approve {plan.sha256}")
     if options.plan_only:
         print_json(facts) if options.as_json else print(run.plan_path)
         return

@@ -10,11 +10,10 @@ from pydantic import ValidationError
 
 from fedbold_common.arrays import Arrays, ArraySpec, pack, require_layout, unpack
 from fedbold_common.learning.jobs import Job
-from fedbold_common.models.card import Description
 from fedbold_common.progress import Progress, silent
 from fedbold_common.protocol.errors import RunStoppedError
 from fedbold_common.protocol.masks import unmasked_sum
-from fedbold_common.protocol.messages import Request
+from fedbold_common.protocol.messages import Readiness, Request
 from fedbold_common.protocol.peer import Peer
 from fedbold_common.protocol.plan import Step
 from fedbold_server.federation.exchange import Exchange, NodeKeys
@@ -51,27 +50,28 @@ def server_app(steps: Steps, watch: Watch, node_keys: NodeKeys) -> ServerApp:
             return exchange.run(watch.patience)
 
         if left := steps.left():
-            _offer(run, left, ask, watch)
-        for step in left:
-            _run_step(steps, step, ask, watch)
+            tags = _offer(run, left, ask, watch)
+            for step in left:
+                _run_step(steps, step, tags, ask, watch)
 
     return app
 
 
-def _offer(run: FederatedRun, left: list[Step], ask: Ask, watch: Watch) -> None:
-    """Every site approves and gets ready before any spends, whichever stages it is in."""
+def _offer(run: FederatedRun, left: list[Step], ask: Ask, watch: Watch) -> dict[str, str]:
+    """Have every site approve and get ready before any spends, and return their cohort tags."""
     peers = list(dict.fromkeys(peer for step in left for peer in step.peers))
     request = Request(plan=run.plan, step=left[0].index)
     replies = ask(f"readiness for plan {run.plan.short_hash}", peers, request, b"")
     try:
-        stated = {name: Description.model_validate_json(b) for name, b in replies.items() if b}
+        ready = {name: Readiness.model_validate_json(body) for name, body in replies.items()}
     except ValidationError as error:
-        raise RunStoppedError("A site's words for the card cannot be read.") from error
-    run.note_stated(stated)
+        raise RunStoppedError("A site's answer to the offer cannot be read.") from error
+    run.note_stated({name: each.stated for name, each in ready.items() if each.stated})
     watch.tell(f"Ready: {', '.join(replies)}.")
+    return {name: each.cohort_tag for name, each in ready.items()}
 
 
-def _run_step(steps: Steps, step: Step, ask: Ask, watch: Watch) -> None:
+def _run_step(steps: Steps, step: Step, tags: dict[str, str], ask: Ask, watch: Watch) -> None:
     run, job, parent = steps.run, steps.job(step), steps.parent(step)
     position = run.position()
     if position.step != step.index or position.rounds_done == 0:
@@ -89,6 +89,7 @@ def _run_step(steps: Steps, step: Step, ask: Ask, watch: Watch) -> None:
             step=step.index,
             round_index=index,
             parent=parent.sha256 if parent else None,
+            cohort_tags={peer.name: tags[peer.name] for peer in step.peers},
         )
         replies = ask(about, step.peers, request, pack(job.request(position.state, index)))
         total = _total(replies, job, index)

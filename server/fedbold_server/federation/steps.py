@@ -10,6 +10,8 @@ from fedbold_common.learning.jobs import Job, make_job
 from fedbold_common.learning.validation import SiteResult, subjects_at, validated
 from fedbold_common.models.card import Description
 from fedbold_common.models.model_file import Model
+from fedbold_common.privacy.accounting import epsilon_of, mu_squared_of
+from fedbold_common.privacy.terms import PrivacyTerms
 from fedbold_common.protocol.plan import Step
 from fedbold_server.federation.runs import FederatedRun, Position
 
@@ -56,8 +58,30 @@ class Steps:
         """The run's model, once no step is left."""
         last = self.run.plan.steps[-1]
         if last.task.kind == "evaluate" and (parent := self.parent(last)):
-            self._keep(last, validated(parent, last.task.privacy, self.validation()))
+            model = validated(parent, last.task.privacy, self.validation())
+            if last.follows and model is not parent:
+                model = Model(model.card.revised(privacy=self._study_terms(parent)), model.weights)
+            self._keep(last, model)
         return Model.load(self.run.model_path)
+
+    def _study_terms(self, trained: Model) -> PrivacyTerms | None:
+        """Within one plan, nobody both trains and validates, so those two costs do not add.
+
+        Whoever validates may have pretrained, in this plan or in an encoder from outside it.
+        """
+        if (terms := trained.card.privacy) is None:
+            return None
+        plan = self.run.plan
+        start = self.parent(plan.steps[0])
+        inherited = mu_squared_of(start.card.privacy) if start and start.card.privacy else 0.0
+        validating = inherited + max(
+            sum(each.mu_squared for each in plan.on_same_subjects(step, step.peers[0].name))
+            for step in plan.steps
+            if step.task.kind == "evaluate"
+        )
+        if validating <= mu_squared_of(terms):
+            return terms
+        return terms.model_copy(update={"epsilon": epsilon_of(validating, terms.delta)})
 
     def validation(self) -> list[SiteResult]:
         """Of each site that has validated."""

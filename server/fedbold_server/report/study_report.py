@@ -101,7 +101,8 @@ def _site_row(run: FederatedRun, plan: Plan, name: str) -> tuple[str, ...]:
     ]
     terms, epsilon = plan.task.privacy, "unbounded"
     if terms:
-        epsilon = f"{epsilon_of(sum(step.mu_squared for step in steps), terms.delta):.3g}"
+        costs = {step.index: step.mu_squared * (step in steps) for step in plan.steps_of(name)}
+        epsilon = f"{epsilon_of(plan.mu_squared_of(name, costs), terms.delta):.3g}"
     fingerprint = next(peer.fingerprint for peer in plan.participants if peer.name == name)
     stated = run.stated_by_sites().get(name, Description())
     seconds = f"repetition time {stated.repetition_time:g} s" if stated.repetition_time else None
