@@ -108,6 +108,8 @@ def _sort_files(paths: list[Path], pattern: str | None, is_folder: bool) -> List
     listing = Listing()
     files = [parse_name(path) for path in paths if not re.match(r"atlas-.*_dseg\.", path.name)]
     by_tool = [file for file in files if file.by_tool and not is_other_output(file.path)]
+    # What a file is taken for must depend on that subject's files alone, or privacy would not hold.
+    with_tool_series = {file.subject for file in by_tool}
     as_table = {
         (file.subject, file.run, file.atlas)
         for file in by_tool
@@ -120,7 +122,8 @@ def _sort_files(paths: list[Path], pattern: str | None, is_folder: bool) -> List
             listing.companions[file.subject].append(file)
         if (pattern and not path.match(pattern)) or (is_other and not is_folder):
             continue
-        is_derivative = suffix in SCAN_SUFFIXES and by_tool and names_other_content(path)
+        has_series = file.subject in with_tool_series
+        is_derivative = suffix in SCAN_SUFFIXES and has_series and names_other_content(path)
         if is_other or (is_derivative and not file.by_tool and not pattern):
             is_bids = file.subject.startswith("sub-")
             if is_bids:

@@ -28,7 +28,9 @@ _NOT_A_SCAN = re.compile(
     r"|^rp_|_covariables$|^(?:headmotion|trinfo)$|^(?:cond|cov|results[a-z]+)_(?:subject|condition)\d"
     # BIDS derivatives beside series.
     r"|_(?:confounds|regressors|motion|outliers|design|events|qc|scans|sessions|physio|xfm|dseg"
-    r"|relmat|conmat|coverage|morph|reho|alff|mixing|aromanoiseics)$"
+    r"|relmat|conmat|coverage|morph|reho|alff|mixing|aromanoiseics"
+    r"|correlations|quality|framewise-displacement-[a-z]+|(?:max|rels)-displacement|dvars"
+    r"|(?:movement|motion|power)-param[a-z]+|coordinate-transformation)$"
     r"|_desc-(?:confounds|correlation|covariance)_|_stat-(?:coverage|alff|reho)_",
     re.I,
 )

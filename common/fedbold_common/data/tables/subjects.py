@@ -2,7 +2,8 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -63,9 +64,32 @@ def match_subjects(
     rows: dict[str, set[int]] = {}
     for found in findings.values():
         rows |= {each: rows.get(each, set()) | own for each, own in found.items()}
+    if rival := _rival_column(
+        table, [each for each in ids if each not in rows], named, others, rows
+    ):
+        raise FedboldError(
+            f"some scans are named as in {some(columns)}, and others as in {rival}. "
+            "Name them alike, or choose one column with --id-column."
+        )
     _log.info("Ids for %s come from %s.", some(table.header[n] for n in taken), some(columns))
     fullest = max(findings, key=lambda place: len(set(table.column(place))))
     return Matched(rows, table.column(fullest), columns)
+
+
+def _rival_column(
+    table: Table, unmatched: list[str], named: list[int], others: list[int], matched: Sized
+) -> str | None:
+    """A column that would have matched more scans, had other scans not outvoted it.
+
+    Otherwise adding one scan could silently take the labels from many.
+    """
+    with suppress(FedboldError):
+        for place, found in (
+            _id_columns(table, unmatched, named, others).items() if unmatched else ()
+        ):
+            if _evidence(table, place, found) or len(found) >= len(matched):
+                return table.header[place] or f"column {place + 1}"
+    return None
 
 
 def _id_columns(
