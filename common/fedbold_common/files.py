@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from fedbold_common.errors import FedboldError
 
 OWNER_ONLY = 0o600
 WORLD_READABLE = 0o644
+_DRAFT = ".fedbold-draft-"
 
 
 @contextmanager
@@ -27,19 +29,60 @@ def write_bytes(path: Path, content: bytes, mode: int = OWNER_ONLY, replace: boo
     """Write `path` atomically and durably. Without `replace`, an existing file is an error."""
     with naming(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-        try:
+        with _draft_in(path.parent) as draft:
+            descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, OWNER_ONLY)
             with os.fdopen(descriptor, "wb") as file:
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
-            Path(draft).chmod(mode)
+            draft.chmod(mode)
             if not replace:
                 require_new_file(path)
-            Path(draft).replace(path)
-            _sync_folder(path.parent)
+            draft.replace(path)
+        _sync_folder(path.parent)
+
+
+@contextmanager
+def _draft_in(folder: Path) -> Iterator[Path]:
+    """Yield an unused hidden path, which is removed afterwards. Killed writers' drafts go first.
+
+    A writer takes its lock before it makes its draft, and the system frees the lock of a process
+    that dies. So a draft whose lock is free has no writer, on a shared disk too.
+    """
+    from filelock import FileLock  # It would slow `--help`.
+
+    @contextmanager
+    def holding(draft: Path) -> Iterator[Path]:
+        lock = FileLock(draft.with_suffix(".lock"), timeout=0, mode=OWNER_ONLY)
+        lock.acquire()
+        try:
+            yield draft
         finally:
-            Path(draft).unlink(missing_ok=True)
+            _remove(draft)
+            lock.release()
+            _remove(Path(lock.lock_file))
+
+    for other in folder.glob(_DRAFT + "[0-9a-f]" * 16):
+        # A live writer's lock times out, and another user's cannot be opened.
+        with suppress(OSError), holding(other):
+            pass
+    with holding(folder / f"{_DRAFT}{secrets.token_hex(8)}") as draft:
+        yield draft
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
+    """Yield an owner-only temporary folder. After a kill, the next writer in `parent` clears it."""
+    with _draft_in(parent or Path(tempfile.gettempdir())) as draft:
+        draft.mkdir(mode=0o700)
+        yield draft
 
 
 def _sync_folder(folder: Path) -> None:
@@ -81,14 +124,12 @@ def new_folder(path: Path) -> Iterator[Path]:
     require_new(path)
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = Path(tempfile.mkdtemp(dir=path.parent, prefix=f".{path.name}."))
     try:
-        yield draft
-        draft.replace(path)
+        with scratch_folder(path.parent) as draft:
+            yield draft
+            draft.replace(path)
     except OSError as error:
         # A full disk may give no name, and the draft's would mean nothing to the user.
-        if error.errno and Path(error.filename or draft).is_relative_to(draft):
+        if error.errno and (not error.filename or str(path.parent / _DRAFT) in str(error.filename)):
             raise OSError(error.errno, error.strerror, str(path)) from error
         raise
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
