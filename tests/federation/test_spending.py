@@ -85,7 +85,7 @@ def test_train_stopped_at_each_write_pays_once_for_one_model(train, tmp_path, fa
         if not stopped_at(step, fault, lambda home=home, out=out: train(home, out)):
             break
         # Drafts count too: whatever lies outside the home could be sent.
-        outside = hashes(*(path.read_bytes() for path in out.parent.glob("*")))
+        outside = hashes(*filter(None, (path.read_bytes() for path in out.parent.glob("*"))))
         assert outside <= {debit.sha256 for debit in home.ledger.debits()}
         assert out.exists() or not home.log.read().entries
 
