@@ -29,7 +29,7 @@ def write_bytes(path: Path, content: bytes, mode: int = OWNER_ONLY, replace: boo
     """Write `path` atomically and durably. Without `replace`, an existing file is an error."""
     with naming(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with _draft_in(path.parent) as draft:
+        with _draft_beside(path) as draft:
             descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, OWNER_ONLY)
             with os.fdopen(descriptor, "wb") as file:
                 file.write(content)
@@ -43,7 +43,7 @@ def write_bytes(path: Path, content: bytes, mode: int = OWNER_ONLY, replace: boo
 
 
 @contextmanager
-def _draft_in(folder: Path) -> Iterator[Path]:
+def _draft_beside(path: Path) -> Iterator[Path]:
     """Yield an unused hidden path, which is removed afterwards. Killed writers' drafts go first.
 
     A writer takes its lock before it makes its draft, and the system frees the lock of a process
@@ -53,7 +53,7 @@ def _draft_in(folder: Path) -> Iterator[Path]:
 
     @contextmanager
     def holding(draft: Path) -> Iterator[Path]:
-        lock = FileLock(draft.with_suffix(".lock"), timeout=0, mode=OWNER_ONLY)
+        lock = FileLock(f"{draft}.lock", timeout=0, mode=OWNER_ONLY)
         lock.acquire()
         try:
             yield draft
@@ -62,11 +62,11 @@ def _draft_in(folder: Path) -> Iterator[Path]:
             lock.release()
             _remove(Path(lock.lock_file))
 
-    for other in folder.glob(_DRAFT + "[0-9a-f]" * 16):
+    for other in path.parent.glob(f".*{_DRAFT}{'[0-9a-f]' * 12}"):
         # A live writer's lock times out, and another user's cannot be opened.
         with suppress(OSError), holding(other):
             pass
-    with holding(folder / f"{_DRAFT}{secrets.token_hex(8)}") as draft:
+    with holding(path.with_name(f".{path.name}{_DRAFT}{secrets.token_hex(6)}")) as draft:
         yield draft
 
 
@@ -80,7 +80,7 @@ def _remove(path: Path) -> None:
 @contextmanager
 def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
     """Yield an owner-only temporary folder. After a kill, the next writer in `parent` clears it."""
-    with _draft_in(parent or Path(tempfile.gettempdir())) as draft:
+    with _draft_beside(Path(parent or tempfile.gettempdir(), "scratch")) as draft:
         draft.mkdir(mode=0o700)
         yield draft
 
@@ -130,6 +130,8 @@ def new_folder(path: Path) -> Iterator[Path]:
             draft.replace(path)
     except OSError as error:
         # A full disk may give no name, and the draft's would mean nothing to the user.
-        if error.errno and (not error.filename or str(path.parent / _DRAFT) in str(error.filename)):
+        if error.errno and (
+            not error.filename or str(path.parent / f".scratch{_DRAFT}") in str(error.filename)
+        ):
             raise OSError(error.errno, error.strerror, str(path)) from error
         raise
