@@ -10,6 +10,7 @@ from fedbold_client.commands import (
     evaluate,
     extract,
     federation,
+    reconcile,
     sharing,
     train,
     trust,
@@ -27,6 +28,7 @@ app = program(
     audit.app,
     enrolment.app,
     federation.app,
+    reconcile.app,
     sharing.app,
 )
 

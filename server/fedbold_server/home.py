@@ -47,5 +47,10 @@ class CoordinatorHome:
     def roster_path(self) -> Path:
         return self.path / "roster.json"
 
+    def confirm_restore(self) -> None:
+        """Take a restored home into use, once its operator has checked the sites and models."""
+        self.registry.renew_after_restore()
+        self.members.confirm()
+
     def kit_path(self, site: str) -> Path:
         return self.path / "kits" / f"{site}.kit.json"

@@ -131,7 +131,7 @@ def doctor(
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
-    """Check keys, peers, reach, certificate, clock, enrolment, versions and data."""
+    """Check keys, peers, reach, certificate, clock, enrolment, versions, ledger and data."""
     from fedbold_client.federation.doctor import examine
     from fedbold_common.data.scans import read_cohort
 

@@ -39,6 +39,7 @@ def examine(home: SiteHome, read: Callable[[], Cohort] | None = None) -> Iterato
         yield from connection
         if all(finding.ok for finding in connection):
             yield _finding("registry", lambda: _registry(home))
+    yield _finding("ledger", lambda: _ledger(home))
     if read:
         yield _finding("data", lambda: _data(home, read()))
 
@@ -149,7 +150,21 @@ def _registry(home: SiteHome) -> str:
     overview = home.registry.overview()
     if overview.notice:
         raise FedboldError(overview.notice)
+    if overview.relisted:
+        raise FedboldError(
+            f"The registry lists {', '.join(overview.relisted)}, which it had withdrawn, so the "
+            "coordinator may be on an old backup. Ask its operator to withdraw again, and to "
+            "check which sites were revoked."
+        )
     return f"Verified. Its models: {', '.join(overview.models) or 'none yet'}."
+
+
+def _ledger(home: SiteHome) -> str:
+    notice = home.ledger.check_registry().notice
+    if fault := home.ledger.damage():
+        raise FedboldError(fault)
+    agrees = notice or "It has a debit for each card in the registry that names this site."
+    return f"Spent: {home.ledger.statement()}. {agrees}"
 
 
 def _data(home: SiteHome, cohort: Cohort) -> str:

@@ -8,52 +8,64 @@ The ledger holds no ids, so it assumes the worst: that one subject was in every 
 
 import hashlib
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
 
 from filelock import FileLock
-from pydantic import AwareDatetime, Field
 
+from fedbold_client.home.ledger_format import Debit, LedgerFile
 from fedbold_client.home.log import SiteLog
 from fedbold_client.home.policy import PolicyFile
+from fedbold_client.home.published import PublishedRelease, published_releases, undebited
+from fedbold_client.identity import KeyStore
+from fedbold_client.trust import TrustedRegistry
 from fedbold_common import files
 from fedbold_common.errors import FedboldError
-from fedbold_common.privacy.accounting import epsilon_of
+from fedbold_common.privacy.accounting import epsilon_of, mu_squared_of, privacy_terms
 from fedbold_common.privacy.terms import DEFAULT_DELTA
-from fedbold_common.records import Document, Hex32, Record, now
+from fedbold_common.records import now
+
+_MAX_NOTE_LENGTH = 200
 
 
 class BudgetError(FedboldError):
     """The site may not make this release."""
 
 
-class Debit(Record):
-    time: AwareDatetime
-    what: str
-    mu_squared: float | None = Field(ge=0)
-    """None for a release without noise, whose cost has no bound."""
-    sha256: Hex32 | None = None
+@dataclass(frozen=True)
+class RegistryCheck:
+    """The published releases that a ledger lacks. `notice` says why there may be more."""
 
+    missing: list[PublishedRelease]
+    notice: str | None
 
-class LedgerFile(Document):
-    max_bytes: ClassVar = 64 * 2**20
-    format_version: int = 2
-    debits: tuple[Debit, ...] = ()
-
-    @classmethod
-    def migrate(cls, fields: dict[str, Any], version: int) -> dict[str, Any]:
-        debits = [
-            {"mu_squared" if name == "cost" else name: value for name, value in debit.items()}
-            for debit in fields.get("debits", ())
-        ]
-        return fields | {"debits": debits}
+    @property
+    def fault(self) -> str | None:
+        if not self.missing:
+            return None
+        return (
+            "Signed cards name this site in releases that its ledger lacks: "
+            f"{'; '.join(map(str, self.missing))}. This home may be an old backup, or a new one. "
+            "It releases nothing until `site-client reconcile` has entered them."
+        )
 
 
 class Ledger:
-    def __init__(self, path: Path, log: SiteLog, policy: PolicyFile) -> None:
+    def __init__(
+        self,
+        path: Path,
+        log: SiteLog,
+        policy: PolicyFile,
+        keys: KeyStore,
+        registry: TrustedRegistry,
+    ) -> None:
         self.path = path
         self._log = log
         self._policy = policy
+        self._keys = keys
+        self._registry = registry
+        self._has_read_registry = False
         self._lock = FileLock(path.with_suffix(".lock"), mode=files.OWNER_ONLY)
 
     def lock(self) -> FileLock:
@@ -94,8 +106,55 @@ class Ledger:
         return noised
 
     def damage(self) -> str | None:
-        """Why the ledger cannot be believed: it lacks a release that the log shows."""
-        logged, debits = self._log.read(), self.debits()
+        """Why the ledger cannot be believed: it lacks a release that the log or a card shows.
+
+        It asks no registry. `check_registry` brings the cards up to date.
+        """
+        return self._behind_the_log() or self.check_registry(refresh=False).fault
+
+    def check_registry(self, refresh: bool = True) -> RegistryCheck:
+        """Compare the debits with the cards that name this site."""
+        if (site := self._keys.contributor()) is None:
+            releases: list[PublishedRelease] = []
+            cause: str | None = "This home has no site keys, by which a card could name it."
+        else:
+            cards, cause = self._registry.cards(refresh)
+            self._has_read_registry |= refresh
+            releases = published_releases(cards, site)
+        missing = releases and undebited(releases, self.debits(), self.unnoised_releases() > 0)
+        preface = "The ledger could not be checked against all the cards in a registry."
+        return RegistryCheck(list(missing), cause and f"{preface} {cause}")
+
+    def stated_debit(self, epsilon: float, note: str) -> Debit:
+        """For `enter`: a release that only the operator knows of. Without noise it is infinite."""
+        if len(note) > _MAX_NOTE_LENGTH or not note.isprintable():
+            raise FedboldError(f"Give `note` as one line of up to {_MAX_NOTE_LENGTH} letters.")
+        cost = None if epsilon == math.inf else mu_squared_of(privacy_terms(epsilon, DEFAULT_DELTA))
+        what = f"an earlier release ({note})" if note else "an earlier release"
+        return Debit(time=now(), what=what, mu_squared=cost, entered=True)
+
+    def enter(self, releases: Sequence[PublishedRelease], stated: Debit | None = None) -> None:
+        """Debit what has already left. The cap does not apply, since it cannot be called back."""
+        with self.lock():
+            missing = self.check_registry(refresh=False).missing
+            new = [
+                Debit(
+                    time=now(),
+                    what=f"{each.task}, as the card of {each.name!r} shows",
+                    mu_squared=each.mu_squared if math.isfinite(each.mu_squared) else None,
+                    sha256=each.hashes[0],
+                    entered=True,
+                )
+                for each in releases
+                if each in missing
+            ]
+            new += [stated] if stated else []
+            LedgerFile(debits=(*self.debits(), *new)).save(self.path)
+            for debit in new:
+                self._log.record("earlier spending entered", debit.what)
+
+    def _behind_the_log(self) -> str | None:
+        logged, debits = self._log.read(), [each for each in self.debits() if not each.entered]
         noised = sum(debit.mu_squared is not None for debit in debits)
         if (
             len(logged.releases("noised")) <= noised
@@ -110,6 +169,10 @@ class Ledger:
 
     def require_room(self, mu_squared: float) -> None:
         """Refuse a release that would pass the cap. It is infinite for one without noise."""
+        self.check_registry()
+        self._require_room(mu_squared)
+
+    def _require_room(self, mu_squared: float) -> None:
         if damage := self.damage():
             raise BudgetError(damage)
         cap = self._policy.load().epsilon_cap
@@ -126,8 +189,10 @@ class Ledger:
 
     def pay(self, kept: Path, content: bytes, what: str, mu_squared: float) -> None:
         """Keep `content` at `kept` and debit it, or raise and debit nothing."""
+        if not self._has_read_registry:
+            self.check_registry()
         with self.lock():
-            self.require_room(mu_squared)
+            self._require_room(mu_squared)
             files.write_bytes(kept, content)
             debit = Debit(
                 time=now(),

@@ -23,12 +23,14 @@ class SiteHome:
         self.keys = KeyStore(self.path / "keys")
         self.policy = PolicyFile(self.path / "policy.toml")
         self.log = SiteLog(self.path / "log.jsonl")
-        self.ledger = Ledger(self.path / "ledger.json", self.log, self.policy)
+        self.registry = TrustedRegistry(self.path)
+        self.ledger = Ledger(
+            self.path / "ledger.json", self.log, self.policy, self.keys, self.registry
+        )
         self.outbox = Outbox(self.path / "outbox", self.ledger, self.log)
         self.peers = Peers(self.path / "peers.json", self.keys, self.log)
         self.plans = Plans(self.path / "plans", self.log)
         self.scan_marks = ScanMarks(self.path / "scan-marks")
-        self.registry = TrustedRegistry(self.path)
 
     def plugins(self) -> AbstractContextManager[None]:
         """Within the block, the plug-in encoders that the policy names may run, and no others."""

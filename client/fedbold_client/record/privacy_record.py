@@ -3,6 +3,7 @@
 import math
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 
@@ -29,6 +30,7 @@ def write_privacy_record(home: SiteHome, path: Path, offer: Plan | None = None) 
     plans = {plan.short_hash: plan for plan in home.plans.known()}
     decided = {_plan_of(entry) for entry in log.entries if entry.what == "plan approved"}
     offers = [offer] if offer else [plan for key, plan in plans.items() if key not in decided]
+    unchecked = home.ledger.check_registry().notice
     damage = home.ledger.damage()
     write_page(
         path,
@@ -36,10 +38,11 @@ def write_privacy_record(home: SiteHome, path: Path, offer: Plan | None = None) 
         site=identity.name if identity else None,
         fingerprint=identity.fingerprint if identity else None,
         faults=[*log.faults, *filter(None, [damage])],
+        unchecked=unchecked,
         torn=log.torn,
         unnoised=home.ledger.unnoised_releases(),
         budget=None if damage else _budget(home, policy),
-        releases=_releases(home, log.entries, plans),
+        releases=[*_releases(home, log.entries, plans), *_entered(home)],
         offers=[_offer(home, plan) for plan in offers],
         decisions=[
             (_when(entry.time), entry.what, entry.detail)
@@ -96,6 +99,15 @@ def _releases(
     return rows
 
 
+def _entered(home: SiteHome) -> Iterator[tuple[str, ...]]:
+    for debit in home.ledger.debits():
+        if debit.entered:
+            spent = debit.mu_squared
+            cost = "unbounded" if spent is None else f"{epsilon_of(spent, DEFAULT_DELTA):.3g}"
+            approval = f"Entered by the operator on {_when(debit.time)}"
+            yield "Unknown", debit.what, "Not recorded here", approval, "", cost
+
+
 def _under_plan(entries: list[Entry], plan: Plan | None, short_hash: str) -> tuple[str, str, str]:
     """What was sent, to whom, and under which approval."""
     own = [entry for entry in entries if _plan_of(entry) == short_hash]
@@ -116,9 +128,8 @@ def _offer(home: SiteHome, plan: Plan) -> dict[str, object]:
     obstacle = None
     try:
         require_acceptable(home, plan)
-        steps = plan.steps_of(home.keys.require().name)
         if not home.plans.is_approved(plan):
-            home.ledger.require_room(sum(step.mu_squared for step in steps))
+            home.ledger.require_room(plan.mu_squared_of(home.keys.require().name))
     except FedboldError as error:
         obstacle = str(error)
     return {

@@ -73,6 +73,15 @@ class Verifier:
                 )
             self._updater.download_target(target, str(path))
 
+    def version(self, name: str, sha256: str) -> bytes:
+        """The bytes of any version in the signed history, which vouches for them by their hash."""
+        with self._explained():
+            path = f"targets/{sha256}.{name}{MODEL_SUFFIX}"
+            content = self._source.download_bytes(path, MAX_MODEL_BYTES)
+        if sha256_of(content) != sha256:
+            raise self._altered()
+        return content
+
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
@@ -85,7 +94,8 @@ class Verifier:
         except tuf_errors.BadVersionNumberError as error:
             raise errors.RollbackError(
                 f"{self._registry} is older than one that this site has already seen, and such a "
-                f"rollback could hide a withdrawal. {_FRESH_COPY}"
+                f"rollback could hide a withdrawal. {_FRESH_COPY} If its home was restored from a "
+                "backup, it has to run `coordinator restored`."
             ) from error
         except tuf_errors.UnsignedMetadataError as error:
             raise self._bad_signature() from error

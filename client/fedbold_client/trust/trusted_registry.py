@@ -15,6 +15,7 @@ from pathlib import Path
 
 from fedbold_client.identity import KeyStore
 from fedbold_client.trust import errors
+from fedbold_client.trust._cards import SignedCard, collect_cards, known_cards
 from fedbold_client.trust._memory import Memory
 from fedbold_client.trust._source import Source, normalise_location
 from fedbold_client.trust._store import MEMORY_FILE, Store, lock, open_store
@@ -55,6 +56,8 @@ class Overview:
     withdrawn: dict[str, Withdrawal]
     versions: dict[str, int]
     notice: str | None
+    relisted: tuple[str, ...]
+    """The models that it lists although it once withdrew them, as after a restore."""
 
 
 class TrustedRegistry:
@@ -172,6 +175,21 @@ class TrustedRegistry:
             sources.add(model.card.parent)
         return _joined(notice, _newer_version(store.memory.catalogue, sources))
 
+    def cards(self, refresh: bool = True) -> tuple[list[SignedCard], str | None]:
+        """Every card that this home has seen, and the reason if there may be others."""
+        if not self.is_pinned:
+            return [], f"{self.home} trusts no registry."
+        if not refresh:
+            return known_cards(self._folder), None
+        notice = None
+        with self._open() as store:
+            try:
+                if unread := collect_cards(store, self._refresh(store)):
+                    notice = f"A version of {', '.join(sorted(set(unread)))} cannot be read."
+            except errors.TrustError as error:
+                notice = str(getattr(error, "cause", error))
+            return known_cards(store.folder), notice
+
     def history(self, name: str) -> list[tuple[str, str, str, str]]:
         """A name's versions, as the registry last listed them."""
         with self._open() as store:
@@ -197,6 +215,7 @@ class TrustedRegistry:
             memory.withdrawn,
             {name: len(memory.catalogue.history.get(name, ())) for name in models},
             notice,
+            tuple(name for name, _ in listed if name not in models),
         )
 
     def _refresh(self, store: Store) -> Verifier:

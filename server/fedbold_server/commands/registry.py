@@ -145,7 +145,10 @@ def refresh(
     home: HomeOption = None,
 ) -> None:
     """Sign the registry again, so that it does not expire."""
+    from fedbold_server.home import CoordinatorHome
+
     registry = _open(home)
+    CoordinatorHome(registry.home).members.require_current()
     registry.refresh(days)
     tell(str(registry.first_expiry()))
 

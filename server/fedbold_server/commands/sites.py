@@ -92,6 +92,36 @@ def revoke(name: str, home: HomeOption = None) -> None:
 
 
 @app.command()
+def restored(
+    yes: Annotated[bool, typer.Option("--yes", help="Confirm without asking.")] = False,
+    home: HomeOption = None,
+) -> None:
+    """After a restore or a move: show what the home holds, and take it into use."""
+    from fedbold_common.errors import FedboldError
+
+    coordinator = _open(home)
+    members, catalogue = coordinator.members.all(), coordinator.registry.catalogue()
+    changes = [
+        *(each.revoked_at or each.enrolled_at for each in members),
+        *(each.published_at for each in catalogue.models.values()),
+        *(each.withdrawn_at for each in catalogue.withdrawn.values()),
+    ]
+    for heading, names in {
+        "Last change": [f"{max(changes):%Y-%m-%d %H:%M} UTC"] if changes else [],
+        "Enrolled": [each.site.name for each in members if not each.revoked_at],
+        "Revoked": [each.site.name for each in members if each.revoked_at],
+        "Published": list(catalogue.models),
+        "Withdrawn": sorted({each.name for each in catalogue.withdrawn.values()}),
+    }.items():
+        print(f"{heading}: {', '.join(names) or 'none'}", flush=True)
+    tell("This home knows of no later change. Any later `revoke` or `withdraw` must be repeated.")
+    if not (yes or typer.confirm("Should all these sites and models be in use?", err=True)):
+        raise FedboldError("Nothing was changed. Revoke or withdraw, then run this again.")
+    coordinator.confirm_restore()
+    tell("The sites are admitted again, and accept the registry.")
+
+
+@app.command()
 def serve(
     address: AddressOption = None,
     listen: Annotated[
@@ -129,7 +159,8 @@ def status(as_json: JsonOption = False, home: HomeOption = None) -> None:
         print_json(found)
         return
     print(f"Serving at {found['address']}." if found["serving"] else "Not serving.")
-    print(found["registry"]["note"])
+    for note in filter(None, [found["restored"], found["registry"]["note"]]):
+        print(note)
     print(f"\nSites: {len(found['sites'])}")
     if found["sites"]:
         rows = [(site["name"], site["state"], site["fingerprint"]) for site in found["sites"]]

@@ -29,6 +29,12 @@ class MemberList(Document):
     members: tuple[Member, ...] = ()
 
 
+class Stamp(Document):
+    """When the file system last changed the list. A copy or a restore cannot keep that time."""
+
+    changed_ns: int
+
+
 @dataclass(frozen=True)
 class Members:
     """Every question reads the file anew, so that a revocation holds at once."""
@@ -40,28 +46,48 @@ class Members:
         return self._load().members
 
     def enrolled(self) -> dict[str, Member]:
-        return {each.site.name: each for each in self.all() if each.revoked_at is None}
+        """Nobody counts as enrolled while a restored list has not been confirmed."""
+        return {} if self.restore_notice() else self._listed()
 
     def node_keys(self) -> dict[Peer, bytes]:
         """The key that each enrolled site connects with."""
         return {each.site: each.flower_key.encode() for each in self.enrolled().values()}
 
+    def restore_notice(self) -> str | None:
+        """What to tell the operator if the list is not the very file that was last saved."""
+        if self._is_in_place():
+            return None
+        with self._lock():  # Another command may be between the list and its stamp.
+            if self._is_in_place():
+                return None
+        return (
+            f"{self.path} was restored or copied, so it may enrol a site that was since revoked. "
+            "No site is admitted until you have checked it with `coordinator restored`."
+        )
+
+    def require_current(self) -> None:
+        if notice := self.restore_notice():
+            raise FedboldError(notice)
+
+    def confirm(self) -> None:
+        """Take the operator's word that a restored list is up to date."""
+        with self._lock():
+            if self.path.exists():
+                self._stamp()
+            else:
+                self._stamp_path.unlink(missing_ok=True)
+
     def peers(self, names: Sequence[str] | None = None) -> list[Peer]:
         """The sites with these names, or all that are enrolled."""
-        enrolled = self.enrolled()
-        for name in names or ():
-            if name not in enrolled:
-                raise FedboldError(
-                    f"No site called {name!r} is enrolled. Enrolled: "
-                    f"{', '.join(enrolled) or 'none yet'}."
-                )
-        return [enrolled[name].site for name in sorted(set(names or enrolled))]
+        self.require_current()
+        return self._named(names)
 
     def known_address(self) -> str | None:
         return self._load().address
 
     def address(self, given: str | None = None) -> str:
         """The address that sites dial. Once given, it is remembered."""
+        self.require_current()
         if given:
             split_address(given)
             with self._lock():
@@ -75,6 +101,7 @@ class Members:
 
     def admit(self, requests: Sequence[EnrolmentRequest]) -> None:
         """Enrol all of these sites or, if one is refused, none. Asking again is harmless."""
+        self.require_current()
         with self._lock():
             members = list(self.all())
             for request in requests:
@@ -89,7 +116,7 @@ class Members:
 
     def revoke(self, name: str) -> None:
         with self._lock():
-            [site] = self.peers([name])
+            [site] = self._named([name])
             members = tuple(
                 each.model_copy(update={"revoked_at": each.revoked_at or now()})
                 if each.site == site
@@ -98,11 +125,40 @@ class Members:
             )
             self._save(members=members)
 
+    def _listed(self) -> dict[str, Member]:
+        return {each.site.name: each for each in self.all() if each.revoked_at is None}
+
+    def _named(self, names: Sequence[str] | None) -> list[Peer]:
+        enrolled = self._listed()
+        for name in names or ():
+            if name not in enrolled:
+                raise FedboldError(
+                    f"No site called {name!r} is enrolled. Enrolled: "
+                    f"{', '.join(enrolled) or 'none yet'}."
+                )
+        return [enrolled[name].site for name in sorted(set(names or enrolled))]
+
+    @property
+    def _stamp_path(self) -> Path:
+        return self.path.with_suffix(".stamp")
+
+    def _is_in_place(self) -> bool:
+        if not self._stamp_path.exists():  # Nothing has been saved since release 0.2.
+            return True
+        stamp = Stamp.load(self._stamp_path)
+        return self.path.exists() and self.path.stat().st_ctime_ns == stamp.changed_ns
+
+    def _stamp(self) -> None:
+        Stamp(changed_ns=self.path.stat().st_ctime_ns).save(self._stamp_path)
+
     def _load(self) -> MemberList:
         return _parse(self.path.read_bytes(), self.path) if self.path.exists() else MemberList()
 
     def _save(self, **changes: object) -> None:
+        was_in_place = self._is_in_place()
         self._load().model_copy(update=changes).save(self.path)
+        if was_in_place:
+            self._stamp()
 
     def _lock(self) -> FileLock:
         return FileLock(self.path.with_suffix(".lock"), mode=files.OWNER_ONLY)

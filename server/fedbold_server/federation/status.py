@@ -26,6 +26,7 @@ def overview(home: CoordinatorHome) -> dict[str, Any]:
     return {
         "address": home.members.known_address(),
         "serving": connected is not None,
+        "restored": home.members.restore_notice(),
         "registry": {
             "expires_at": expiry.date.isoformat(),
             "expired": expiry.date <= now(),

@@ -5,6 +5,7 @@ it. Replacing `timestamp.json` is therefore the one step that changes what sites
 """
 
 import json
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -57,6 +58,12 @@ class Repository:
             root = successor
         timestamp, targets = read_signed(root, lambda name: (folder / name).read_bytes())
         return cls(folder, root, timestamp, targets, Catalogue.of(targets))
+
+    def skip_versions(self) -> None:
+        """Pass every version that was signed after a backup, by counting on from the clock."""
+        milliseconds = time.time_ns() // 10**6
+        for role in filter(None, (self.targets, self.timestamp)):
+            role.version = max(role.version, milliseconds)
 
     def write_root(self, keys: Sequence[Signer]) -> None:
         self.root.expires = now() + ROOT_LIFETIME

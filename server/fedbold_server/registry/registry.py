@@ -211,6 +211,11 @@ class Registry:
                 f"{first.role} key. {first}"
             )
 
+    def renew_after_restore(self) -> None:
+        """Sign the catalogue so that sites accept it, although they have seen later versions."""
+        with self._editing() as current:
+            current.skip_versions()
+
     def rotate(self, root_key: Path | None = None, replace_root: bool = False) -> None:
         """Replace the targets and online keys, and renew the root. Only the root key is needed."""
         kinds = [kind for kind in ROLES if kind != "root" or replace_root]
