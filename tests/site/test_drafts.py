@@ -1,6 +1,5 @@
 """A killed writer's draft is removed by the next writer, and a live writer's is not."""
 
-import os
 import subprocess
 import sys
 
@@ -29,6 +28,10 @@ def pause(*_):
 """
 
 
+def names_in(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
 def paused_writer(kind, out):
     command = [sys.executable, "-c", START + WRITERS[kind], out]
     writer = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
@@ -41,10 +44,10 @@ def test_the_next_writer_removes_a_killed_writers_draft(tmp_path, kind):
     (tmp_path / ".run.backup01").write_text("the user's own")
     with paused_writer(kind, tmp_path / "run") as writer:
         writer.kill()
-    assert len(os.listdir(tmp_path)) > 1
+    assert len(names_in(tmp_path)) > 1
     with files.new_folder(tmp_path / "another"):
         pass
-    assert sorted(os.listdir(tmp_path)) == [".run.backup01", "another"]
+    assert names_in(tmp_path) == [".run.backup01", "another"]
 
 
 @pytest.mark.parametrize("kind", WRITERS)
@@ -55,7 +58,7 @@ def test_a_live_writers_draft_stays(tmp_path, kind):
             files.write_bytes(tmp_path / "another", b"")
         writer.communicate()
     assert writer.returncode == 0
-    assert sorted(os.listdir(tmp_path)) == ["another", "own", "run"]
+    assert names_in(tmp_path) == ["another", "own", "run"]
     assert (tmp_path / "own/a").read_text() == "kept"
     written = tmp_path / ("run/predictions.csv" if kind == "folder" else "run")
     assert written.read_text() == "P1,0.9"
