@@ -2,7 +2,6 @@
 
 import hashlib
 import html
-import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,13 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fedbold_common.data.cohort import Cohort, Subject
-from fedbold_common.data.options import LabelOptions
+from fedbold_common.data.cohort import Classes, Cohort, Subject
+from fedbold_common.data.labels import Labels
 from fedbold_common.errors import FedboldError
 from fedbold_common.learning.adaptation import AdaptationResult, AdaptOptions, SiteKnowledge
 from fedbold_common.learning.prediction import Predictions
 from fedbold_common.models.model_file import Model
-from fedbold_common.spreadsheets import csv_bytes
 
 
 def by_id(cohort: Cohort, values: ArrayLike, name: str) -> dict[str, Any]:
@@ -81,18 +79,20 @@ class AdaptedTarget:
 
     def report(self, out: str | Path | None, labels: Mapping[str, int]) -> Report:
         # Imported on demand: most callers never ask for a report.
-        from fedbold_client.run_writing import write_adapt_run
-        from fedbold_client.runs import Origin
+        from fedbold_client.adapting import adaptation_run, write_run
+        from fedbold_client.evaluation import with_evaluation
+        from fedbold_client.report import render_report
+        from fedbold_client.run_folder import Origin
 
         origin = Origin(name="from Python", sha256=self.source.sha256, card=self.source.card)
-        with tempfile.TemporaryDirectory(prefix="fedbold-") as scratch:
-            folder, table = Path(out or Path(scratch, "run")), Path(scratch, "labels.csv")
-            table.write_bytes(csv_bytes(("subject", "y"), labels.items()))
-            truth = LabelOptions(table, "y", "1", "0", "subject") if labels else None
-            write_adapt_run(
-                folder, origin, self.cohort, self.result, self.options, self.known, labels=truth
-            )
-            return Report((folder / "report.html").read_text(encoding="utf-8"))
+        run = adaptation_run(origin, self.cohort, self.result, self.options, self.known)
+        if labels:
+            unlabelled = tuple(each for each in self.cohort.ids if each not in labels)
+            truth = Labels(dict(labels), Classes(positive="1", negative="0"), unlabelled, ())
+            run = with_evaluation(run, truth, "y")
+        if out:
+            write_run(Path(out), run, self.result.model)
+        return Report(render_report(run))
 
 
 def _digest(subject: Subject) -> bytes:

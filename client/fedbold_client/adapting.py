@@ -5,29 +5,46 @@ import json
 import shutil
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from fedbold_client import runs
+from fedbold_client.evaluation import with_evaluation
 from fedbold_client.home import SiteHome
-from fedbold_client.predictions import filled_columns
-from fedbold_client.run_writing import write_adapt_run, write_predict_run
-from fedbold_client.runs import Origin, Summary
+from fedbold_client.predictions import PAIR_SEPARATOR, REMAINDER, SubjectTable, read_predictions
+from fedbold_client.report import write_report
+from fedbold_client.run_folder import (
+    ADAPTED_MODEL,
+    Details,
+    Origin,
+    Run,
+    ScannerSummary,
+    Summary,
+    Thresholds,
+    read_summary,
+    versions,
+)
 from fedbold_client.site_files import SiteFiles
 from fedbold_client.trust import TrustedRegistry
 from fedbold_common import files
 from fedbold_common.arrays import Checkpoint
 from fedbold_common.data.cohort import Cohort
+from fedbold_common.data.labels import read_labels
 from fedbold_common.data.options import ScanOptions
+from fedbold_common.data.quality.fit import fit_warnings
 from fedbold_common.data.scans import read_cohort
 from fedbold_common.encoders.lookup import encoder_of
 from fedbold_common.errors import FedboldError
-from fedbold_common.learning.adaptation import AdaptOptions, SiteKnowledge, adapt
-from fedbold_common.learning.prediction import predict, require_kind
-from fedbold_common.learning.target.frozen import FrozenSite
+from fedbold_common.learning.adaptation import AdaptationResult, AdaptOptions, SiteKnowledge, adapt
+from fedbold_common.learning.prediction import Predictions, predict, require_kind
+from fedbold_common.learning.target import explanation
+from fedbold_common.learning.target.frozen import FrozenSite, Scanner
 from fedbold_common.learning.target.motion import percentiles
+from fedbold_common.models.card import Card
 from fedbold_common.models.model_file import Model
 from fedbold_common.progress import Progress, silent
+
+_OF_THE_ADAPTATION = ("adapted_sha256", "home", "settings", "steps", "scanners", "thresholds")
 
 
 def adapt_site(
@@ -40,7 +57,7 @@ def adapt_site(
     progress: Progress = silent,
     *,
     site_files: SiteFiles | None = None,
-) -> Summary:
+) -> Run:
     """Adapt a model of the trusted registry to the scans in `data`, and write the run to `out`.
 
     Called again after an interruption, it carries on.
@@ -71,19 +88,12 @@ def adapt_site(
         card=card,
     )
     cohort = replace(cohort, warnings=(*cohort.warnings, *warnings))
-    summary = write_adapt_run(
-        out,
-        origin,
-        cohort,
-        result,
-        options,
-        known,
-        home=Path(home),
-        scans=scans,
-        labels=site_files.labels,
-    )
+    run = adaptation_run(origin, cohort, result, options, known, home=Path(home), scans=scans)
+    if table := site_files.labels:
+        run = with_evaluation(run, read_labels(table, cohort.ids), table.column)
+    write_run(out, run, result.model)
     shutil.rmtree(unfinished, ignore_errors=True)
-    return summary
+    return run
 
 
 def predict_site(
@@ -96,16 +106,16 @@ def predict_site(
     progress: Progress = silent,
     *,
     site_files: SiteFiles | None = None,
-) -> Summary:
+) -> Run:
     """Score new scans with a run's frozen model, unless its source is known to be withdrawn."""
     home, data, run, out = Path(home), Path(data), Path(run), Path(out)
     scans = scans or ScanOptions()
     files.require_new(out)
-    earlier = runs.read_summary(run)
+    earlier = read_summary(run)
     if earlier.kind != "adapt":
         raise FedboldError(f"{run} holds predictions only. Give the folder that `adapt` wrote.")
     # Not `Model.load`: with several scanners and a large atlas, it can pass a shared model's limit.
-    path = run / runs.ADAPTED_MODEL
+    path = run / ADAPTED_MODEL
     model = Model.from_bytes(path.read_bytes(), str(path))
     if model.sha256 != earlier.adapted_sha256:
         raise FedboldError(f"{path} has changed since the run. Adapt again.")
@@ -119,10 +129,135 @@ def predict_site(
         answers = predict(model, cohort, device, known=known)
     if answers.percentile is None:
         # A model of format 1 does not hold its subjects' scores, but its run folder does.
-        among = filled_columns(run)["probability"]
+        among = np.array(read_predictions(run)["probability"])
         answers = replace(answers, percentile=percentiles(np.asarray(answers.probability), among))
-    earlier = earlier.model_copy(update={"model": origin})
-    return write_predict_run(out, earlier, model, cohort, answers, scans)
+    summary = Summary(
+        kind="predict",
+        model=origin,
+        **{name: getattr(earlier, name) for name in _OF_THE_ADAPTATION},
+        **_about_scans(cohort, scans, model.card, answers),
+    )
+    predicted = _run(summary, Details(), model, cohort, answers)
+    write_run(out, predicted)
+    return predicted
+
+
+def adaptation_run(
+    origin: Origin,
+    cohort: Cohort,
+    result: AdaptationResult,
+    options: AdaptOptions,
+    known: SiteKnowledge,
+    *,
+    home: Path | None = None,
+    scans: ScanOptions | None = None,
+) -> Run:
+    """Describe a finished adaptation as a run, in memory."""
+    answers = result.predictions
+    scanners = tuple(map(_scanner, FrozenSite.load(result.model.weights).about.scanners))
+    summary = Summary(
+        kind="adapt",
+        model=origin,
+        adapted_sha256=result.model.sha256,
+        home=home and home.resolve(),
+        settings=_as_json(options) | {"recipe": result.model.card.recipe},
+        steps=result.steps,
+        scanners=scanners,
+        thresholds=scanners[0].thresholds if len(scanners) == 1 else None,
+        **_about_scans(cohort, scans, origin.card, answers),
+    )
+    details = Details(
+        curves=result.curves,
+        region_importance=result.region_importance.tolist(),
+        embedding=_embedding(answers.features),
+    )
+    given = dict.fromkeys(known.labels, "label") | dict.fromkeys(known.controls, "control")
+    further = {
+        "source_probability": result.source_probability,
+        "known": [given.get(each, "") for each in cohort.ids],
+    }
+    return _run(summary, details, result.model, cohort, answers, **further)
+
+
+def write_run(out: Path, run: Run, adapted: Model | None = None) -> None:
+    """Write a new run folder with its report, whole or not at all."""
+    with files.new_folder(out) as draft:
+        if adapted:
+            adapted.save(draft / ADAPTED_MODEL)
+        run.save(draft)
+        write_report(draft, run)
+
+
+def _run(
+    summary: Summary,
+    details: Details,
+    adapted: Model,
+    cohort: Cohort,
+    answers: Predictions,
+    **further_columns: object,
+) -> Run:
+    columns = vars(answers) | further_columns
+    columns |= {"subject": cohort.ids, "runs": [len(each.runs) for each in cohort.subjects]}
+    for name in ("time_points", "censored_points", "lost_regions", "mean_fd"):
+        columns[name] = [getattr(each, name) for each in cohort.subjects]
+    contributions = {}
+    if answers.contributions is not None:
+        names = [*map(PAIR_SEPARATOR.join, answers.network_pairs), REMAINDER]
+        contributions = dict(zip(names, answers.contributions.T.astype(float), strict=True))
+    exact = explanation.is_exact(FrozenSite.load(adapted.weights).arrays[0])
+    details = details.model_copy(
+        update={"networks": answers.networks, "exact_contributions": exact}
+    )
+    return Run(summary, details, SubjectTable.from_columns(columns), contributions)
+
+
+def _scanner(scanner: Scanner) -> ScannerSummary:
+    rule, thresholds = scanner.rule, None
+    if calibration := rule.calibration:
+        threshold, alpha, beta = calibration.threshold, rule.alpha, rule.beta
+        if rule.controls:
+            threshold = calibration.probabilities(np.array(rule.controls_cut())).item()
+            alpha, beta = threshold, min(rule.beta, threshold)
+        thresholds = Thresholds(prediction=threshold, alpha=alpha, beta=beta)
+    return ScannerSummary(
+        name=scanner.name,
+        subjects=len(rule.logits),
+        controls=len(rule.controls),
+        labels=scanner.labels,
+        prevalence=scanner.prevalence,
+        cut=rule.cut(),
+        thresholds=thresholds,
+    )
+
+
+def _as_json(options: AdaptOptions | ScanOptions) -> dict[str, Any]:
+    return dict(json.loads(json.dumps(asdict(options), default=str)))
+
+
+def _about_scans(
+    cohort: Cohort, scans: ScanOptions | None, card: Card, answers: Predictions
+) -> dict[str, Any]:
+    return {
+        "scan_options": _as_json(scans) if scans else {},
+        "subjects": len(cohort),
+        "regions": cohort.atlas.size,
+        "exclusions": cohort.exclusions,
+        "warnings": (*cohort.warnings, *fit_warnings(cohort, card), *answers.warnings),
+        "notes": answers.notes,
+        "atlas_mapping": cohort.mapping,
+    }
+
+
+def _embedding(features: np.ndarray) -> list[tuple[float, float]]:
+    """The first two principal components, by subspace iteration."""
+    # For a picture, a large atlas's edges can be thinned.
+    features = features[:, :: max(features.shape[1] // 20_000, 1)]
+    centred = features - features.mean(axis=0)
+    basis = np.random.default_rng(0).standard_normal((len(centred), 5), np.float32)
+    for _ in range(8):
+        basis = np.linalg.qr(centred @ (centred.T @ basis))[0]
+    left, lengths, _ = np.linalg.svd(basis.T @ centred, full_matrices=False)
+    return [(first, second) for first, second, *_ in (basis @ (left * lengths)).tolist()]
 
 
 def _check_withdrawal(run: Summary, model: Model, home: Path) -> str | None:
@@ -154,4 +289,4 @@ def _job_digest(
         known.covariates,
         known.scanners,
     )
-    return hashlib.sha256(json.dumps([inputs, runs.versions()]).encode()).hexdigest()
+    return hashlib.sha256(json.dumps([inputs, versions()]).encode()).hexdigest()

@@ -1,20 +1,25 @@
 """Score a run's predictions against the site's labels. The result stays in the run folder."""
 
-import itertools
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from fedbold_client import runs
-from fedbold_client.predictions import Columns, filled_columns
-from fedbold_client.report import write_run_report
-from fedbold_client.runs import EVALUATION, Evaluation
-from fedbold_common import files
+from fedbold_client.evaluation_format import (
+    EVALUATION_VERSION,
+    Evaluation,
+    Metrics,
+    save_evaluation,
+)
+from fedbold_client.predictions import SubjectTable, read_predictions
+from fedbold_client.report import write_report
+from fedbold_client.run_folder import SUMMARY, Run
 from fedbold_common.data.cohort import Classes
-from fedbold_common.data.labels import read_columns, read_labels
+from fedbold_common.data.labels import Labels, read_columns, read_labels
 from fedbold_common.data.messages import about, some
 from fedbold_common.data.options import LabelOptions
 from fedbold_common.errors import FedboldError
@@ -29,63 +34,85 @@ def evaluate_run(folder: Path, options: LabelOptions, covariates: Sequence[str] 
 
     The report of `adapt` or `predict` is written again with them.
     """
-    table = filled_columns(folder)
-    # `compare`, and runs of format 1, rank by their probabilities.
-    table["score"] = table["score" if "score" in table else "probability"]
-    ids, summary = table["subject"].tolist(), _summary(folder)
-    labels = read_labels(options, ids)
-    rows = [row for row, subject in enumerate(ids) if subject in labels.by_subject]
-    columns = {name: values[rows] for name, values in table.items()}
-    truth = np.array([labels.by_subject[ids[row]] for row in rows])
-    found = _covariates(columns, options, covariates)
+    run = Run.load(folder) if _holds_run(folder) else None
+    compared = {} if run else read_predictions(folder)
+    table = run.table if run else SubjectTable.from_columns(compared)
+    labels = read_labels(options, table.subject.tolist())
+    ids = table.labelled(labels.by_subject)[0].subject.tolist()
+    cells = read_columns(options.table, covariates, ids, options.id_column)
     with about(options.table):
-        confounds = _confounds(found, truth, columns)
-    evaluation: Evaluation = metrics.json_ready(
-        {
-            "format_version": runs.EVALUATION_VERSION,
-            "subjects": len(truth),
-            "positives": truth.sum(),
-            "negatives": len(truth) - truth.sum(),
-            "label_column": options.column,
-            "classes": labels.classes.model_dump(),
-            "held_out": np.isin(columns.get("known", ()), ("label", "control")).sum(),
-            **_scores(
-                truth, columns["score"], columns.get("probability"), columns.get("prediction")
-            ),
-            "counts": _counts(truth, columns),
-            "decided": _decided(truth, columns),
-            "before_adaptation": _before_adaptation(truth, columns),
-            "methods": _methods(truth, columns),
-            **confounds,
-            "warnings": _warnings(truth, labels.classes, summary, found),
-            "unlabelled": labels.unlabelled,
-            "labels_without_prediction": labels.without_scan,
-        }
-    )
-    _save(folder, evaluation | {"labels": labels.by_subject})
-    if summary:
-        write_run_report(folder)
+        named = [
+            Covariate.from_cells(name, [column.get(subject, "") for subject in ids])
+            for name, column in cells.items()
+        ]
+        trained = run.summary.model.card.classes if run else None
+        evaluation = _evaluate(table, labels, options.column, trained, named)
+    evaluation["methods"] = _methods(compared, labels.by_subject)
+    save_evaluation(folder, evaluation)
+    if run:
+        write_report(folder, replace(run, evaluation=evaluation))
+    del evaluation["labels"]
     return evaluation
 
 
-def _summary(folder: Path) -> runs.Summary | None:
-    """None for the output of `compare`, which has a summary and a report of its own."""
-    path = folder / runs.SUMMARY
-    if not path.exists():
-        return None
+def with_evaluation(run: Run, labels: Labels, label_column: str) -> Run:
+    """Score a run that is in memory."""
+    trained = run.summary.model.card.classes
+    return replace(run, evaluation=_evaluate(run.table, labels, label_column, trained))
+
+
+def _holds_run(folder: Path) -> bool:
+    """The output of `compare` is no run: it has a summary and a report of its own."""
+    path = folder / SUMMARY
     try:
-        kind = json.loads(path.read_bytes()).get("kind")
+        return path.exists() and json.loads(path.read_bytes()).get("kind") in ("adapt", "predict")
     except (ValueError, AttributeError) as error:
         raise FedboldError(f"{path} is damaged. Make the run again.") from error
-    return runs.read_summary(folder) if kind in ("adapt", "predict") else None
 
 
-def _scores(
+def _evaluate(
+    everyone: SubjectTable,
+    labels: Labels,
+    label_column: str,
+    trained: Classes | None,
+    named: Sequence[Covariate] = (),
+) -> Evaluation:
+    table, truth = everyone.labelled(labels.by_subject)
+    if table.score_is_derived and table.probability is not None:
+        table = replace(table, score=table.probability)
+    covariates = _with_scanner_and_motion(named, table)
+    figures = {
+        "format_version": EVALUATION_VERSION,
+        "subjects": len(truth),
+        "positives": truth.sum(),
+        "negatives": len(truth) - truth.sum(),
+        "label_column": label_column,
+        "classes": labels.classes.model_dump(),
+        "held_out": np.count_nonzero(table.known),
+        **_metrics(truth, table.score, table.probability, table.prediction),
+        "counts": {"positive": _counts(table, truth == 1), "negative": _counts(table, truth == 0)},
+        "decided": _decided(truth, table),
+        "before_adaptation": _before_adaptation(truth, table),
+        "methods": {},
+        "covariates": {
+            each.name: assess_covariate(each, truth, table.score, table.prediction)
+            for each in covariates
+        },
+        "covariates_together": assess_together(covariates, truth, table.score),
+        "warnings": _warnings(truth, labels.classes, trained, covariates),
+        "unlabelled": labels.unlabelled,
+        "labels_without_prediction": labels.without_scan,
+        "labels": labels.by_subject,
+    }
+    return metrics.json_ready(figures)
+
+
+def _metrics(
     truth: np.ndarray,
     score: np.ndarray,
     probability: np.ndarray | None,
     prediction: np.ndarray | None,
-) -> Evaluation:
+) -> dict[str, Any]:
     found = metrics.metrics_with_intervals(truth, score, prediction)
     if probability is None:
         return found | {"calibration_error": None, "accuracy_at_half_coverage": None}
@@ -97,68 +124,56 @@ def _scores(
     }
 
 
-def _counts(truth: np.ndarray, columns: Columns) -> Evaluation:
-    """For each true class, how many subjects got each prediction and each decision."""
+def _counts(table: SubjectTable, rows: np.ndarray) -> dict[str, Counter[str]]:
+    answers = {"prediction": table.prediction, "decision": table.decision}
     return {
-        name: {
-            column: Counter(map(str, columns[column][truth == label]))
-            for column in ("prediction", "decision")
-            if column in columns
-        }
-        for name, label in (("positive", 1), ("negative", 0))
+        name: Counter(map(str, column[rows]))
+        for name, column in answers.items()
+        if column is not None
     }
 
 
-def _decided(truth: np.ndarray, columns: Columns) -> Evaluation | None:
-    if "decision" not in columns:
-        return None
-    decided = np.isin(columns["decision"], ("positive", "negative"))
+def _decided(truth: np.ndarray, table: SubjectTable) -> dict[str, Any]:
+    decided = table.decision != "defer"
     counts = {"subjects": decided.sum(), "coverage": decided.mean()}
     if not decided.any():
         return counts | {"accuracy": None, "accuracy_interval": None}
-    answers = columns["decision"][decided] == "positive"
-    scores = columns["score"][decided]
-    return counts | metrics.metrics_with_intervals(truth[decided], scores, answers)
+    answers = table.decision[decided] == "positive"
+    return counts | metrics.metrics_with_intervals(truth[decided], table.score[decided], answers)
 
 
-def _before_adaptation(truth: np.ndarray, columns: Columns) -> Evaluation | None:
-    if "source_probability" not in columns:
+def _before_adaptation(truth: np.ndarray, table: SubjectTable) -> dict[str, Any] | None:
+    if (before := table.source_probability) is None:
         return None
-    before = columns["source_probability"]
-    gain, interval = metrics.auc_difference(truth, columns["score"], before)
-    found = _scores(truth, before, before, before >= 0.5)
+    gain, interval = metrics.auc_difference(truth, table.score, before)
+    found = _metrics(truth, before, before, before >= 0.5)
     return found | {"auc_gain": gain, "auc_gain_interval": interval}
 
 
-def _methods(truth: np.ndarray, columns: Columns) -> Evaluation:
-    """Each further pair of probability and prediction columns, as `compare` writes them."""
+def _methods(columns: Mapping[str, list[Any]], labels: Mapping[str, int]) -> dict[str, Metrics]:
+    """Score each further pair of probability and prediction columns that `compare` wrote."""
     methods = {}
-    for name, probability in columns.items():
+    for name, probabilities in columns.items():
         method = name.removesuffix("_probability")
-        prediction = columns.get(f"{method}_prediction")
-        if prediction is None:
-            continue
-        answered = ~np.isnan(probability.astype(float))
-        if answered.any():
-            stated, called = probability[answered].astype(float), prediction[answered].astype(int)
-            found = _scores(truth[answered], stated, stated, called)
-            methods[method] = {"subjects": answered.sum(), **found}
-    return methods
+        if predictions := columns.get(f"{method}_prediction"):
+            truth = [labels.get(subject) for subject in columns["subject"]]
+            rows = np.array([truth, probabilities, predictions], float)
+            known, stated, called = rows[:, ~np.isnan(rows).any(axis=0)]
+            if len(known):
+                methods[method] = {
+                    "subjects": len(known),
+                    **_metrics(known, stated, stated, called),
+                }
+    return metrics.json_ready(methods)
 
 
-def _covariates(columns: Columns, options: LabelOptions, names: Sequence[str]) -> list[Covariate]:
-    ids = columns["subject"].tolist()
-    read = read_columns(options.table, names, ids, options.id_column)
-    with about(options.table):
-        found = [
-            Covariate.from_cells(name, [cells.get(subject, "") for subject in ids])
-            for name, cells in read.items()
-        ]
-    if len(scanners := np.unique(columns.get("scanner", ()))) > 1 and "scanner" not in read:
-        places = np.searchsorted(scanners, columns["scanner"]).astype(float)
-        found.append(Covariate("scanner", places, tuple(scanners.tolist())))
-    # Motion is the usual confound, so it is checked unasked wherever the run knows it.
-    motion = Covariate("mean_fd", columns.get("mean_fd", np.full(len(ids), None)).astype(float))
+def _with_scanner_and_motion(named: Sequence[Covariate], table: SubjectTable) -> list[Covariate]:
+    """These are the usual confounds, so they are checked unasked wherever the run knows them."""
+    found = list(named)
+    scanners, places = np.unique(table.scanner, return_inverse=True)
+    if len(scanners) > 1 and all(each.name != "scanner" for each in named):
+        found.append(Covariate("scanner", places.astype(float), tuple(scanners.tolist())))
+    motion = Covariate("mean_fd", table.mean_fd)
     repeated = any(
         each.name == motion.name or np.allclose(each.values, motion.values, equal_nan=True)
         for each in found
@@ -166,15 +181,8 @@ def _covariates(columns: Columns, options: LabelOptions, names: Sequence[str]) -
     return found if repeated or not motion.known.any() else [*found, motion]
 
 
-def _confounds(covariates: list[Covariate], truth: np.ndarray, columns: Columns) -> Evaluation:
-    score, prediction = columns["score"], columns.get("prediction")
-    singly = {each.name: assess_covariate(each, truth, score, prediction) for each in covariates}
-    together = assess_together(covariates, truth, score)
-    return {"covariates": singly, "covariates_together": together}
-
-
 def _warnings(
-    truth: np.ndarray, classes: Classes, summary: runs.Summary | None, covariates: list[Covariate]
+    truth: np.ndarray, classes: Classes, trained: Classes | None, covariates: list[Covariate]
 ) -> list[str]:
     warnings = []
     smaller = int(np.bincount(truth, minlength=2).min())
@@ -188,7 +196,6 @@ def _warnings(
             f"The smaller class has only {smaller} of the labelled subjects. Below "
             f"{LEAST_CLASS_SIZE}, the figures are less certain than their intervals suggest."
         )
-    trained = summary.model.card.classes if summary else None
     if trained and are_reversed(classes, trained):
         warnings.append(
             f"The model was trained with {trained.positive} as positive, but here "
@@ -201,12 +208,3 @@ def _warnings(
         if each.unreadable
     ]
     return warnings
-
-
-def _save(folder: Path, evaluation: Evaluation) -> None:
-    """An earlier, different evaluation is kept under a number."""
-    path, content = folder / EVALUATION, json.dumps(evaluation, indent=2, allow_nan=False).encode()
-    if path.exists() and (earlier := path.read_bytes()) != content:
-        spare = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(1))
-        files.write_bytes(next(each for each in spare if not each.exists()), earlier)
-    files.write_bytes(path, content)

@@ -20,11 +20,12 @@ def test_expiry_blocks_nothing_verified_and_a_withdrawal_blocks_everything(
     home, scans, run = folder_site.home, site_folders / "B", tmp_path / "run"
     # The shortest path gives `predict` no --home.
     other_home = tmp_path / "default-home"
-    assert adapt_site(home, scans, "real", run).model.notice is None
+    assert adapt_site(home, scans, "real", run).summary.model.notice is None
 
     registry.refresh_timestamp(days=1e-9)
-    assert "0 days ago" in adapt_site(home, scans, "real", tmp_path / "late").model.notice
-    assert "has expired" in predict_site(other_home, scans, run, tmp_path / "new").model.notice
+    assert "0 days ago" in adapt_site(home, scans, "real", tmp_path / "late").summary.model.notice
+    predicted = predict_site(other_home, scans, run, tmp_path / "new")
+    assert "has expired" in predicted.summary.model.notice
     assert "has expired" in (tmp_path / "new/report.html").read_text()
 
     registry.withdraw("real")

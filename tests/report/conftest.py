@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from fedbold_client import runs
+from fedbold_client import run_folder
 from fedbold_client.predictions import write_predictions
 from fedbold_common.data.atlases import known_atlas
 from fedbold_common.data.cohort import Classes
@@ -49,7 +49,7 @@ def make_run(tmp_path, monkeypatch):
             "classes": Classes(positive="1", negative="2"),
             "cohort_size": 100,
         }
-        origin = runs.Origin(
+        origin = run_folder.Origin(
             name="asd",
             sha256="a" * 64,
             fingerprint="f" * 64,
@@ -60,11 +60,11 @@ def make_run(tmp_path, monkeypatch):
         regions = origin.card.atlas.size
         if kind == "adapt":
             table["source_probability"] = random.random(size)
-            runs.Details(
+            run_folder.Details(
                 curves={"consistency loss": [0.3, 0.2, 0.15]},
                 region_importance=list(range(regions, 0, -1)),
                 embedding=random.normal(size=(size, 2)).tolist(),
-            ).save(folder / runs.DETAILS)
+            ).save(folder / run_folder.DETAILS)
         write_predictions(folder, table)
         fields = {
             "kind": kind,
@@ -72,16 +72,16 @@ def make_run(tmp_path, monkeypatch):
             "adapted_sha256": "b" * 64,
             "home": tmp_path,
             "settings": {"recipe": "default", "seed": 0, "prevalence": 0.5, "expected_auc": None},
-            "scanners": (runs.ScannerSummary(subjects=size, prevalence=0.5, cut=0),),
+            "scanners": (run_folder.ScannerSummary(subjects=size, prevalence=0.5, cut=0),),
             "scan_options": {},
             "steps": ("centring",),
-            "thresholds": runs.Thresholds(prediction=0.5, alpha=0.6, beta=0.4),
+            "thresholds": run_folder.Thresholds(prediction=0.5, alpha=0.6, beta=0.4),
             "subjects": size,
             "regions": regions,
             "exclusions": (),
             "warnings": (),
         }
-        runs.Summary(**fields | summary).save(folder / runs.SUMMARY)
+        run_folder.Summary(**fields | summary).save(folder / run_folder.SUMMARY)
 
         def write_table(diagnoses=2 - labels, positive="1", **covariates):
             path = tmp_path / "labels.csv"

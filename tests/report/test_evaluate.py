@@ -7,8 +7,9 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from fedbold_client.evaluation import evaluate_run
+from fedbold_client.evaluation_format import read_evaluation
 from fedbold_client.predictions import write_predictions
-from fedbold_client.runs import read_evaluation
+from fedbold_client.report import write_run_report
 from fedbold_common.data.cohort import Classes
 from fedbold_common.data.options import LabelOptions
 from fedbold_common.errors import FedboldError
@@ -88,14 +89,15 @@ def test_motion_that_the_run_knows_is_checked_unasked(make_run):
 def test_a_comparison_keeps_its_own_report(make_run):
     run = make_run()
     some = [None, *run.labels[1:].tolist()]
-    core = {name: run.table[name] for name in ("subject", "probability", "prediction")}
+    core = {name: run.table[name] for name in ("subject", "probability", "prediction", "decision")}
     write_predictions(run.folder, core | {"svm_probability": some, "svm_prediction": some})
     (run.folder / "summary.json").write_text('{"format_version": 1}')
     (run.folder / "report.html").write_text("the comparison")
     found = evaluate_run(run.folder, run.write_table())
     assert found["auc"] == pytest.approx(roc_auc_score(run.labels, run.score))
     svm = found["methods"]["svm"]
-    assert (svm["accuracy"], svm["subjects"], found["decided"]) == (1, 79, None)
+    assert (svm["accuracy"], svm["subjects"]) == (1, 79)
+    assert found["decided"]["subjects"] == (run.table["decision"] != "defer").sum()
     assert (run.folder / "report.html").read_text() == "the comparison"
 
 
@@ -103,3 +105,11 @@ def test_a_newer_evaluation_is_refused(tmp_path):
     (tmp_path / "evaluation.json").write_text('{"format_version": 3}')
     with pytest.raises(FedboldError, match="newer fedbold"):
         read_evaluation(tmp_path)
+
+
+def test_a_damaged_evaluation_is_named_and_can_be_made_again(make_run):
+    run = make_run(kind="predict")
+    (run.folder / "evaluation.json").write_text('{"format_version": 2, "auc": "high"}')
+    with pytest.raises(FedboldError, match=r"evaluation\.json is damaged"):
+        write_run_report(run.folder)
+    assert evaluate_run(run.folder, run.write_table())["auc"] == read_evaluation(run.folder)["auc"]

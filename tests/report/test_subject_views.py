@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from fedbold_client.adapting import adaptation_run, write_run
 from fedbold_client.evaluation import evaluate_run
 from fedbold_client.predictions import CONTRIBUTIONS, read_predictions
-from fedbold_client.report import write_run_report
-from fedbold_client.run_writing import write_adapt_run
-from fedbold_client.runs import Origin
+from fedbold_client.report import render_report, write_run_report
+from fedbold_client.run_folder import Origin, Run
 from fedbold_common.data.atlases import known_atlas
-from fedbold_common.learning.adaptation import AdaptOptions, adapt
+from fedbold_common.learning.adaptation import AdaptOptions, SiteKnowledge, adapt
 from fedbold_common.learning.training import TrainingOptions, train
 from fedbold_scenarios.synthetic import SyntheticSite, simulate
 
@@ -31,7 +31,7 @@ def adapted():
 
 
 def test_a_link_opens_one_subjects_view(adapted, tmp_path, open_report):
-    write_adapt_run(tmp_path / "run", *adapted, AdaptOptions())
+    write_run(tmp_path / "run", adaptation_run(*adapted, AdaptOptions(), SiteKnowledge()))
     answers, page = adapted[2].predictions, open_report(tmp_path / "run" / "report.html")
     assert "calls nobody positive or negative" in page.inner_text(".lead")
     assert page.locator(".subject:visible").count() == 0
@@ -60,6 +60,17 @@ def test_a_link_opens_one_subjects_view(adapted, tmp_path, open_report):
     assert page.locator(".subject:visible").count() == 0
 
 
+def test_a_run_loads_as_it_was_in_memory(adapted, tmp_path):
+    run = adaptation_run(*adapted, AdaptOptions(), SiteKnowledge())
+    run.save(tmp_path)
+    loaded = Run.load(tmp_path)
+    assert (loaded.summary, loaded.details) == (run.summary, run.details)
+    np.testing.assert_equal(vars(loaded.table), vars(run.table))
+    np.testing.assert_equal(loaded.contributions, run.contributions)
+    bodies = [render_report(each).partition("<footer")[0] for each in (run, loaded)]
+    assert bodies[0] == bodies[1]
+
+
 def test_a_thousand_subjects_make_a_small_page(adapted, tmp_path, open_report):
     origin, cohort, result = adapted
     rows = np.arange(1000) % len(cohort)
@@ -70,7 +81,9 @@ def test_a_thousand_subjects_make_a_small_page(adapted, tmp_path, open_report):
         result, predictions=answers, source_probability=result.source_probability[rows]
     )
     cohort = replace(cohort, subjects=subjects)
-    write_adapt_run(tmp_path / "run", origin, cohort, result, AdaptOptions())
+    write_run(
+        tmp_path / "run", adaptation_run(origin, cohort, result, AdaptOptions(), SiteKnowledge())
+    )
     assert (tmp_path / "run" / "report.html").stat().st_size < 3.5e6
     page = open_report(tmp_path / "run" / "report.html")
     page.evaluate("location.hash = 'subject-999'")

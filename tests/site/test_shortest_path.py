@@ -127,7 +127,7 @@ def test_adapt_opens_no_connection(registry, site_folders, tmp_path, monkeypatch
     opened = []
     monkeypatch.setattr(socket.socket, "__init__", lambda *arguments, **_: opened.append(arguments))
     monkeypatch.setattr(socket, "getaddrinfo", lambda *arguments, **_: opened.append(arguments))
-    summary = adapt_site(tmp_path / "B", site_folders / "B", "asd", tmp_path / "run")
+    summary = adapt_site(tmp_path / "B", site_folders / "B", "asd", tmp_path / "run").summary
     assert (summary.subjects, opened) == (24, [])
 
 
@@ -162,7 +162,7 @@ def test_an_interrupted_adaptation_resumes(registry, train, site_folders, tmp_pa
 
     def run(out, **options):
         where = (tmp_path / "B", site_folders / "B", "graph", tmp_path / out)
-        return adapt_site(*where, AdaptOptions(epochs=5), **options)
+        return adapt_site(*where, AdaptOptions(epochs=5), **options).summary
 
     with pytest.raises(KeyboardInterrupt):
         run("run", progress=watch)

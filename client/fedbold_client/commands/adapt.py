@@ -1,12 +1,13 @@
 """`adapt` and `predict`: answers for this site's unlabelled scans."""
 
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedbold_client.options import optional_label_options, scan_options
+from fedbold_client.options import optional_label_options, scan_options, tell_about
 from fedbold_client.site_files import SiteFiles
 from fedbold_common.cli import (
     DataArgument,
@@ -25,7 +26,7 @@ from fedbold_common.data.options import LabelOptions, ScanOptions
 from fedbold_common.decisions import Costs
 
 if TYPE_CHECKING:
-    from fedbold_client.runs import Summary
+    from fedbold_client.run_folder import Run
 
 app = typer.Typer()
 
@@ -136,7 +137,7 @@ def adapt(
     )
     site_files = replace(tables, controls=controls, labels=labels)
     with progress_bars() as progress:
-        summary = adapt_site(
+        run = adapt_site(
             home_folder(home, "site"),
             data,
             model,
@@ -146,7 +147,7 @@ def adapt(
             progress,
             site_files=site_files,
         )
-    _show(summary, out, as_json)
+    _show(run, out, as_json)
 
 
 @app.command()
@@ -167,7 +168,7 @@ def predict(
 
     home = home_folder(home, "site")
     with progress_bars() as progress:
-        summary = predict_site(
+        run = predict_site(
             home,
             data,
             adapted,
@@ -177,35 +178,31 @@ def predict(
             progress,
             site_files=SiteFiles(table, scanner_column),
         )
-    _show(summary, out, as_json)
+    _show(run, out, as_json)
 
 
-def _show(summary: "Summary", out: Path, as_json: bool) -> None:
-    from fedbold_client.options import tell_about
-    from fedbold_client.predictions import read_predictions
-    from fedbold_client.runs import read_evaluation
+def _show(run: "Run", out: Path, as_json: bool) -> None:
     from fedbold_common.pages import decimal, span
 
+    summary, found = run.summary, run.evaluation
     tell_about(summary)
     if summary.model.notice:
         tell(summary.model.notice)
     for note in (*summary.notes, *[RANKS_ONLY] * summary.ranks_only):
         tell(note)
-    found = read_evaluation(out)
     for warning in found["warnings"] if found else ():
         tell(f"Warning: {warning}")
     if as_json:
         print_json(summary.model_dump(mode="json"))
         return
-    table = read_predictions(out)
-    decisions = table["decision"]
+    decisions, scanners = Counter(run.table.decision), Counter(run.table.scanner)
     calls = (
-        f"{decisions.count('positive')} positive, {decisions.count('negative')} negative, "
-        f"{decisions.count('defer')} deferred"
+        f"{decisions['positive']} positive, {decisions['negative']} negative, "
+        f"{decisions['defer']} deferred"
     )
     print(f"Subjects: {summary.subjects} ({'ranked' if summary.ranks_only else calls})")
     if len(summary.scanners) > 1:
-        sizes = (f"{each.name} ({table['scanner'].count(each.name)})" for each in summary.scanners)
+        sizes = (f"{each.name} ({scanners[each.name]})" for each in summary.scanners)
         print(f"Scanners: {', '.join(sizes)}")
     if found and found["auc"] is not None:
         print(

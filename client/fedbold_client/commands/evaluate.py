@@ -24,7 +24,8 @@ def evaluate(
     as_json: JsonOption = False,
 ) -> None:
     """Score a run against the site's labels, and add the figures to its report."""
-    from fedbold_client.evaluation import EVALUATION, evaluate_run
+    from fedbold_client.evaluation import evaluate_run
+    from fedbold_client.evaluation_format import EVALUATION
     from fedbold_client.report.evaluation_text import notes, tables
     from fedbold_common.terminal import print_table
 

@@ -1,8 +1,10 @@
 """An evaluation as tables and sentences, for the terminal and the report alike."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
-from fedbold_client.runs import EVALUATION, Evaluation
+from fedbold_client.evaluation_format import EVALUATION, Adjusted, Evaluation, Metrics
 from fedbold_common.data.messages import some
 from fedbold_common.evaluation.metrics import METRIC_NAMES
 from fedbold_common.pages import UNDEFINED, count, decimal, percent, span
@@ -12,7 +14,7 @@ Cell = str | tuple[str, str]
 
 _NAMES = METRIC_NAMES | {
     "calibration_error": "Calibration error",
-    "accuracy_at_half_coverage": "Accuracy, surer half",
+    "accuracy_at_half_coverage": "Accuracy at 50% coverage",
 }
 _MEANINGS = {
     "auc": "How often a positive subject outscores a negative one; 0.50 is chance",
@@ -73,7 +75,7 @@ def notes(evaluation: Evaluation) -> list[str]:
             f"Adaptation changed the AUC by {before['auc_gain']:+z.2f} "
             f"({span(before['auc_gain_interval'])}). The score before it has no confound removed."
         )
-    if decided and decided["subjects"]:
+    if decided["subjects"]:
         lines.append(
             f"Accuracy among the {count(decided['subjects'], 'decided subject')} is "
             f"{percent(decided['accuracy'])} ({span(decided['accuracy_interval'], '%')}), "
@@ -81,24 +83,24 @@ def notes(evaluation: Evaluation) -> list[str]:
         )
     elif evaluation["accuracy"] is None:
         lines.append("The run only ranks its subjects, so the AUC is its only metric.")
-    elif decided:
+    else:
         lines.append("Every labelled subject was deferred.")
-    if known := evaluation.get("held_out"):
+    if known := evaluation["held_out"]:
         lines.append(
             f"Adaptation knew the diagnosis of {known} of these subjects. Their answers are held "
             "out: each comes from the other subjects' diagnoses."
         )
-    for key, what in (
-        ("unlabelled", "Left out for want of a label"),
-        ("labels_without_prediction", "In the table but not in this run"),
+    for ids, what in (
+        (evaluation["unlabelled"], "Left out for want of a label"),
+        (evaluation["labels_without_prediction"], "In the table but not in this run"),
     ):
-        if ids := evaluation[key]:
+        if ids:
             shown = "" if len(ids) <= 8 else f" {EVALUATION} lists them all."
             lines.append(f"{what}: {some(ids)}.{shown}")
     return lines
 
 
-def _cell(figures: Evaluation, name: str) -> Cell:
+def _cell(figures: Mapping[str, Any], name: str) -> Cell:
     if figures.get(name) is None:
         return UNDEFINED
     interval = figures.get(f"{name}_interval")
@@ -110,7 +112,7 @@ def _cell(figures: Evaluation, name: str) -> Cell:
 
 
 def _metrics(evaluation: Evaluation) -> Table:
-    columns = {"This run": evaluation}
+    columns: dict[str, Metrics] = {"This run": evaluation}
     if before := evaluation["before_adaptation"]:
         columns = {"After adaptation": evaluation, "Before adaptation": before}
     classes = evaluation["classes"]
@@ -127,7 +129,7 @@ def _metrics(evaluation: Evaluation) -> Table:
         [
             [title, *(_cell(each, name) for each in columns.values())]
             for name, title in _NAMES.items()
-            if name == "auc" or evaluation[name] is not None
+            if name == "auc" or evaluation.get(name) is not None
         ],
     )
 
@@ -147,7 +149,7 @@ def _methods(evaluation: Evaluation) -> Table:
 
 def _covariates(evaluation: Evaluation) -> list[Table]:
     covariates = evaluation["covariates"]
-    rows = list(covariates.items())
+    rows: list[tuple[str, Adjusted]] = list(covariates.items())
     if together := evaluation["covariates_together"]:
         rows.append(("All together", together))
     shown: tuple[str, ...] = ("auc", "correlation", "model_auc", "adjusted_auc")

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
-from fedbold_client.report.plot import DEFERRED, INK, NEGATIVE, PALETTE, POSITIVE, Chart, data_url
+from fedbold_common.pages.charts import DEFERRED, INK, NEGATIVE, PALETTE, POSITIVE, Chart
 
 __all__ = ["DEFERRED", "GUIDE", "NEGATIVE", "PALETTE", "POSITIVE", "Chart", "draw"]
 
@@ -50,4 +50,4 @@ def draw(
         figure = Figure(figsize=size, layout="constrained")
         paint(figure.subplots())
         figure.savefig(image, format="svg", metadata={"Date": None, "Creator": None})
-    return Chart(title, caption, data_url(image.getvalue()))
+    return Chart(title, caption, image.getvalue())

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, fromstring, tostring
 
 import numpy as np
 
-from fedbold_client.report.plot import POSITIVE, Chart, add, data_url
+from fedbold_common.pages.charts import POSITIVE, Chart, add
 
 _MIDLINE_MM = 3
 _DISC_MM = 13
@@ -75,7 +75,7 @@ def _on_each_view(paint: Callable[[Element, View], None]) -> list[Chart]:
         svg = Element("svg", xmlns="http://www.w3.org/2000/svg", viewBox=view.box)
         svg.append(fromstring(outline_file(direction).read_bytes()))
         paint(add(svg, "g", font_family="sans-serif", font_size=7.5, text_anchor="middle"), view)
-        charts.append(Chart(view.title, "", data_url(tostring(svg))))
+        charts.append(Chart(view.title, "", tostring(svg)))
     return charts
 
 

@@ -1,21 +1,17 @@
-"""One view a subject: where the score stands, what drove it, and how far to trust it."""
+"""The list of subjects, and a view of each: the score, what drove it, and how far to trust it."""
 
 from dataclasses import dataclass
 from itertools import cycle
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from fedbold_client.predictions import (
-    CONTRIBUTIONS,
-    PAIR_SEPARATOR,
-    REMAINDER,
-    Columns,
-    read_predictions,
-)
-from fedbold_client.report.plot import NEGATIVE, PALETTE, POSITIVE
+from fedbold_client.evaluation_format import Evaluation
+from fedbold_client.predictions import PAIR_SEPARATOR, REMAINDER, SubjectTable
+from fedbold_client.run_folder import Run
 from fedbold_common.decisions import DEFERRAL_REASONS
 from fedbold_common.pages import count, decimal, percent
+from fedbold_common.pages.charts import NEGATIVE, PALETTE, POSITIVE
 
 TOP_CONNECTIONS = 6
 _RING = 62
@@ -47,16 +43,6 @@ class Part:
         return POSITIVE if self.value > 0 else NEGATIVE
 
 
-@dataclass(frozen=True)
-class SubjectView:
-    id: str
-    decision: str
-    percentile: float | None
-    score: float
-    facts: list[tuple[str, str]]
-    parts: list[Part]
-
-
 def network_nodes(networks: tuple[str, ...]) -> list[Node]:
     names = sorted(set(networks))
     angles = 2 * np.pi * (np.arange(len(names)) + 0.25) / max(len(names), 1)
@@ -66,20 +52,43 @@ def network_nodes(networks: tuple[str, ...]) -> list[Node]:
     ]
 
 
-def subject_views(folder: Path, columns: Columns, nodes: list[Node]) -> list[SubjectView]:
-    """In the order of the predictions."""
-    rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-    parts = _parts(folder, nodes) if nodes else [[] for _ in rows]
-    return [
-        SubjectView(
-            row["subject"], row["decision"], row.get("percentile"), row["score"], _facts(row), own
-        )
-        for row, own in zip(rows, parts, strict=True)
-    ]
+def subject_list(table: SubjectTable, evaluation: Evaluation | None) -> dict[str, Any]:
+    """List the subjects, the highest score first. Each links to the view of its row in `table`."""
+    classes = {1: "positive", 0: "negative", None: ""}
+    shown = {"Subject": table.subject.tolist()}
+    if any(table.scanner):
+        shown["Scanner"] = table.scanner.tolist()
+    shown["Decision"] = np.where(table.unusual, "defer (unusual)", table.decision).tolist()
+    if table.prediction is not None:
+        shown["Prediction"] = [classes[each] for each in table.prediction.tolist()]
+    if evaluation:
+        shown["Label"] = [classes[evaluation["labels"].get(each)] for each in shown["Subject"]]
+    text_columns = len(shown)
+    for title, values, digits in (
+        ("Score", table.score, 2),
+        ("Percentile", table.percentile, 0),
+        ("Probability", table.probability, 2),
+        ("P-value", table.p_value, 3),
+    ):
+        if values is not None:
+            shown[title] = [decimal(each, digits) for each in values]
+    rows = list(zip(*shown.values(), strict=True))
+    order = np.argsort(-table.score, kind="stable").tolist()
+    return {
+        "header": list(shown),
+        "rows": [rows[row] for row in order],
+        "links": [f"#subject-{row}" for row in order],
+        "text_columns": text_columns,
+    }
 
 
-def _parts(folder: Path, nodes: list[Node]) -> list[list[Part]]:
-    table = read_predictions(folder, CONTRIBUTIONS)
+def subject_views(run: Run, nodes: list[Node]) -> list[dict[str, Any]]:
+    """The views are in the order of the predictions."""
+    parts = _parts(run.contributions, nodes) if nodes else [[]] * len(run.table)
+    return [{"facts": _facts(run.table, row), "parts": own} for row, own in enumerate(parts)]
+
+
+def _parts(contributions: dict[str, np.ndarray], nodes: list[Node]) -> list[list[Part]]:
     pairs = [(first, second) for place, first in enumerate(nodes) for second in nodes[place:]]
     columns = [f"{first.name}{PAIR_SEPARATOR}{second.name}" for first, second in pairs]
     titles = [
@@ -88,8 +97,8 @@ def _parts(folder: Path, nodes: list[Node]) -> list[list[Part]]:
     ]
     paths = [_path(*pair) for pair in pairs]
     subjects = []
-    for *shares, remainder in zip(*(table[name] for name in (*columns, REMAINDER)), strict=True):
-        values = np.array(shares)
+    shares = np.column_stack([contributions[name] for name in columns])
+    for values, remainder in zip(shares, contributions[REMAINDER], strict=True):
         top = np.argsort(-np.abs(values))[:TOP_CONNECTIONS]
         parts = [(titles[pair], round(values[pair], 2), paths[pair]) for pair in top]
         if others := len(pairs) - len(top):
@@ -115,27 +124,27 @@ def _path(first: Node, second: Node) -> str:
     return f"{start}C{' '.join(sides)} {x:g} {y:g}"
 
 
-def _facts(row: dict) -> list[tuple[str, str]]:
-    facts = {"Scanner": row.get("scanner", ""), "Score": decimal(row["score"])}
-    if "score_low" in row:
-        facts["Score"] += (
-            f", and from {decimal(row['score_low'])} to {decimal(row['score_high'])} across the "
-            "views of MFE"
-        )
-    if "probability" in row:
-        facts["Probability"] = percent(row["probability"])
-    if "p_value" in row:
-        facts["Against the controls"] = f"a control scores this high with p = {row['p_value']:.3f}"
-    facts["Head motion"] = _motion(row.get("mean_fd"), row.get("motion_percentile"))
-    facts["Why deferred"] = DEFERRAL_REASONS.get(row.get("reason", ""), "")
-    if row.get("known"):
+def _facts(table: SubjectTable, row: int) -> list[tuple[str, str]]:
+    facts = {"Scanner": table.scanner[row], "Score": decimal(table.score[row])}
+    if table.score_low is not None and table.score_high is not None:
+        low, high = decimal(table.score_low[row]), decimal(table.score_high[row])
+        facts["Score"] += f", and from {low} to {high} across the views of MFE"
+    if table.probability is not None:
+        facts["Probability"] = percent(table.probability[row])
+    if table.p_value is not None:
+        p_value = table.p_value[row]
+        facts["Against the controls"] = f"a control scores this high with p = {p_value:.3f}"
+    facts["Head motion"] = _motion(table, row)
+    facts["Why deferred"] = DEFERRAL_REASONS.get(table.reason[row], "")
+    if table.known[row]:
         facts["Known to adaptation"] = "The diagnosis was given, so this answer is held out."
     return [(name, text) for name, text in facts.items() if text]
 
 
-def _motion(mean_fd: float | None, percentile: float | None) -> str:
-    measured = "not measured" if mean_fd is None else f"{mean_fd:.2f} mm mean displacement"
-    if percentile is None:
+def _motion(table: SubjectTable, row: int) -> str:
+    mean_fd = table.mean_fd[row]
+    measured = "not measured" if np.isnan(mean_fd) else f"{mean_fd:.2f} mm mean displacement"
+    if table.motion_percentile is None:
         return measured
-    basis = "by its series, " if mean_fd is None else ""
+    basis, percentile = "by its series, " if np.isnan(mean_fd) else "", table.motion_percentile[row]
     return f"{measured}; {basis}more than {percentile:.0f}% of the scanner's subjects"

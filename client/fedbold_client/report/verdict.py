@@ -1,12 +1,13 @@
 """How far to trust a run. Only labels speak for it, but a confound speaks against it without."""
 
 from dataclasses import dataclass
+from itertools import starmap
 from typing import Literal
 
 import numpy as np
 
-from fedbold_client.predictions import Columns
-from fedbold_client.runs import Evaluation
+from fedbold_client.evaluation_format import Adjusted, CovariateFigures, Evaluation
+from fedbold_client.predictions import SubjectTable
 from fedbold_common.evaluation.metrics import LEAST_CLASS_SIZE
 from fedbold_common.models.card import Card
 from fedbold_common.models.describe import figure_cells
@@ -18,7 +19,7 @@ SLIGHT = 0.02
 GOOD_AUC = 0.7
 """What the interval's lower end must reach for the calmest tone."""
 NOTABLE_CORRELATION, STRONG_CORRELATION = 0.3, 0.6
-_LEAST_Z = 2.6
+_MIN_Z = 2.6
 """A correlation this many standard errors from zero arises by chance once in a hundred."""
 _MOTION = "head motion"
 _REMOVE_MOTION = "Adapt again with --adjust motion, and give measured displacement."
@@ -31,8 +32,8 @@ class Verdict:
     paragraphs: list[str]
 
 
-def judge(card: Card, evaluation: Evaluation | None, columns: Columns) -> Verdict:
-    followed = _confounds_followed(evaluation, columns)
+def judge(card: Card, evaluation: Evaluation | None, table: SubjectTable) -> Verdict:
+    followed = _confounds_followed(evaluation, table)
     doubts = [
         f"The score correlates {correlation:.2f} with {name}, so it may be measuring that. "
         + (
@@ -42,7 +43,7 @@ def judge(card: Card, evaluation: Evaluation | None, columns: Columns) -> Verdic
         )
         for name, correlation in followed.items()
     ]
-    verdict = _judge_accuracy(card, evaluation, doubts)
+    verdict = _judge_accuracy(card, evaluation, doubts) if evaluation else _unchecked(card, doubts)
     strong = [name for name, value in followed.items() if abs(value) >= STRONG_CORRELATION]
     if not strong:
         return verdict
@@ -50,19 +51,19 @@ def judge(card: Card, evaluation: Evaluation | None, columns: Columns) -> Verdic
     return Verdict("bad", heading, verdict.paragraphs)
 
 
-def motion_correlation(columns: Columns) -> tuple[float, int]:
+def motion_correlation(table: SubjectTable) -> tuple[float, int]:
     """The score's correlation with the rank of motion, and the number of subjects behind it."""
-    motion = columns.get("motion_percentile", columns.get("mean_fd", np.array([]))).astype(float)
+    motion = table.mean_fd if table.motion_percentile is None else table.motion_percentile
     known = np.flatnonzero(np.isfinite(motion))
-    if len(known) < 3 or not (np.ptp(motion[known]) and np.ptp(columns["score"][known])):
+    if len(known) < 3 or not (np.ptp(motion[known]) and np.ptp(table.score[known])):
         return 0.0, 0
     ranks = np.searchsorted(np.sort(motion[known]), motion[known])
-    return float(np.corrcoef(ranks, columns["score"][known])[0, 1]), len(known)
+    return float(np.corrcoef(ranks, table.score[known])[0, 1]), len(known)
 
 
-def _confounds_followed(evaluation: Evaluation | None, columns: Columns) -> dict[str, float]:
+def _confounds_followed(evaluation: Evaluation | None, table: SubjectTable) -> dict[str, float]:
     """The correlations that are too large to ignore and too sure to be chance, by confound."""
-    found = [(_MOTION, *motion_correlation(columns))]
+    found: list[tuple[str, float, float]] = [(_MOTION, *motion_correlation(table))]
     for name, each in (evaluation["covariates"] if evaluation else {}).items():
         # The correlation ratio of many groups is large by chance alone.
         spare = len(each["subgroups"]) - 1 if each["kind"] == "categorical" else 1
@@ -71,21 +72,23 @@ def _confounds_followed(evaluation: Evaluation | None, columns: Columns) -> dict
     return {
         name: correlation
         for name, correlation, subjects in sorted(found, key=lambda each: abs(each[1]))
-        if abs(correlation) >= NOTABLE_CORRELATION and abs(correlation) * subjects**0.5 >= _LEAST_Z
+        if abs(correlation) >= NOTABLE_CORRELATION and abs(correlation) * subjects**0.5 >= _MIN_Z
     }
 
 
-def _judge_accuracy(card: Card, evaluation: Evaluation | None, doubts: list[str]) -> Verdict:
-    if evaluation is None:
-        elsewhere = card.validation and card.validation.independent
-        heading = "Not validated at this site" if elsewhere else "Not validated"
-        unknown = (
-            "These scores have not been checked against known diagnoses, so their accuracy "
-            "here is unknown. It may be no better than chance."
-        )
-        return Verdict("caution", heading, [unknown, *doubts, *_elsewhere(card)])
+def _unchecked(card: Card, doubts: list[str]) -> Verdict:
+    elsewhere = card.validation and card.validation.independent
+    heading = "Not validated at this site" if elsewhere else "Not validated"
+    unknown = (
+        "These scores have not been checked against known diagnoses, so their accuracy here is "
+        "unknown. It may be no better than chance."
+    )
+    return Verdict("caution", heading, [unknown, *doubts, *_elsewhere(card)])
 
-    if min(evaluation["positives"], evaluation["negatives"]) < LEAST_CLASS_SIZE:
+
+def _judge_accuracy(card: Card, evaluation: Evaluation, doubts: list[str]) -> Verdict:
+    interval = evaluation["auc_interval"]
+    if not interval or min(evaluation["positives"], evaluation["negatives"]) < LEAST_CLASS_SIZE:
         few = (
             f"The labels cover {evaluation['positives']} positive and {evaluation['negatives']} "
             f"negative subjects. Judging a model takes at least {LEAST_CLASS_SIZE} of each, so "
@@ -95,10 +98,10 @@ def _judge_accuracy(card: Card, evaluation: Evaluation | None, doubts: list[str]
             "caution", "Not validated: too few labels", [few, *doubts, *_elsewhere(card)]
         )
 
-    low, high = evaluation["auc_interval"]
+    low, high = interval
     measured = (
         f"Against the diagnoses of {count(evaluation['subjects'], 'subject')} here, the AUC is "
-        f"{evaluation['auc']:.2f} (95% interval {span((low, high))}), where 0.50 is chance and 1 "
+        f"{evaluation['auc']:.2f} (95% interval {span(interval)}), where 0.50 is chance and 1 "
         "is perfect."
     )
     if (right := evaluation["accuracy"]) is not None:
@@ -144,20 +147,7 @@ def _doubts(evaluation: Evaluation) -> list[str]:
             "The scores rank the subjects better than chance, but the yes-or-no predictions may "
             f"not beat it: balanced accuracy is {span(balanced, '%')}."
         )
-    for name, each in evaluation["covariates"].items():
-        if _explained_away(each):
-            doubts.append(
-                f"With {name} regressed out, the AUC is {each['adjusted_auc']:.2f} and no longer "
-                f"clearly above chance. The model may be measuring {name}."
-            )
-        elif each["auc"] is not None:
-            alone = max(each["auc"], 1 - each["auc"])
-            if alone > each["model_auc"] - SLIGHT:
-                doubts.append(
-                    f"{name} alone, with no model, tells the classes apart about as well or better "
-                    f"(AUC {alone:.2f}). With it regressed out, the model's AUC is "
-                    f"{each['adjusted_auc']:.2f}."
-                )
+    doubts += filter(None, starmap(_covariate_doubt, evaluation["covariates"].items()))
     together = evaluation["covariates_together"]
     if together and _explained_away(together):
         doubts.append(
@@ -167,9 +157,25 @@ def _doubts(evaluation: Evaluation) -> list[str]:
     return doubts
 
 
-def _explained_away(figures: Evaluation) -> bool:
+def _covariate_doubt(name: str, figures: CovariateFigures) -> str | None:
+    own, model, adjusted = figures["auc"], figures["model_auc"], figures["adjusted_auc"]
+    if _explained_away(figures):
+        return (
+            f"With {name} regressed out, the AUC is {adjusted:.2f} and no longer clearly above "
+            f"chance. The model may be measuring {name}."
+        )
+    if own is None or model is None or (alone := max(own, 1 - own)) <= model - SLIGHT:
+        return None
+    return (
+        f"{name} alone, with no model, tells the classes apart about as well or better (AUC "
+        f"{alone:.2f}). With it regressed out, the model's AUC is {adjusted:.2f}."
+    )
+
+
+def _explained_away(figures: Adjusted) -> bool:
     """A covariate that few subjects have widens the interval by itself, so a drop is needed too."""
-    if figures["model_auc"] is None:
+    before, after = figures["model_auc"], figures["adjusted_auc"]
+    interval = figures["adjusted_auc_interval"]
+    if before is None or after is None or interval is None:
         return False
-    dropped = figures["model_auc"] - figures["adjusted_auc"] >= SLIGHT
-    return bool(dropped and figures["adjusted_auc_interval"][0] <= CHANCE)
+    return before - after >= SLIGHT and interval[0] <= CHANCE

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from fedbold_client import runs
 from fedbold_client.home import SiteHome
 from fedbold_client.predictions import read_predictions, write_predictions
+from fedbold_client.run_folder import REPORT, SUMMARY, read_summary, versions
 from fedbold_client.sharing.answering import answer_site
 from fedbold_client.sharing.bundle import Bundle
 from fedbold_client.sharing.envelope import unseal
@@ -44,7 +44,7 @@ _HALF_ARE_PATIENTS = (
 
 @dataclass(frozen=True)
 class CompareOptions:
-    """`three_way` holds settings of `ThreeWayJDA`, which always runs. `labels` only score."""
+    """`three_way` holds settings of `ThreeWayJDA`, which always  `labels` only score."""
 
     adapted: Path | None = None
     labels: LabelOptions | None = None
@@ -67,7 +67,7 @@ def compare_site(
     """Write predictions, a summary and a report to `out`, and return the summary."""
     options = options or CompareOptions()
     files.require_new(out)
-    run = runs.read_summary(options.adapted) if options.adapted else None
+    run = read_summary(options.adapted) if options.adapted else None
     stated = options.three_way.get("prevalence") or (run and run.settings.get("prevalence"))
     estimators = _estimators(options, stated)
     bundle, sender = open_bundle(home, bundle_path)
@@ -94,7 +94,7 @@ def compare_site(
     summary = {
         "format_version": 2,
         "kind": "compare",
-        "versions": runs.versions(),
+        "versions": versions(),
         "bundle": {
             "sha256": bundle_hash,
             "sender": sender.name,
@@ -130,9 +130,9 @@ def compare_site(
     summary = json_ready(summary)
     with files.new_folder(out) as draft:
         write_predictions(draft, columns)
-        files.write_json(draft / runs.SUMMARY, summary)
+        files.write_json(draft / SUMMARY, summary)
         truth = labels.by_subject if labels else {}
-        write_report(draft / "report.html", summary, columns, truth)
+        write_report(draft / REPORT, summary, columns, truth)
     return summary
 
 
@@ -159,7 +159,7 @@ def _source_free_columns(run: Path, cohort: Cohort, prevalence: float) -> Column
     """A run with no probabilities gets them from `prevalence`, as the sharing methods do."""
     table = read_predictions(run)
     if table["probability"][0] is None:
-        scores, card = np.array(table["score"]), runs.read_summary(run).model.card
+        scores, card = np.array(table["score"]), read_summary(run).model.card
         separation = expected_separation(card.head_noise, EncoderSettings())
         calibration = Calibration.fit(scores, prevalence, separation)
         probability = calibration.probabilities(scores)

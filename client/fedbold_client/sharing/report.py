@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from fedbold_client.report.accuracy_charts import roc_chart
-from fedbold_client.report.plot import DEFERRED, NEGATIVE, POSITIVE, Axis, Chart, Plot
+from fedbold_client.report.charts import roc_chart
 from fedbold_client.sharing.scores import REGIONS, SOURCE_FREE, Columns, column, scored_rows
 from fedbold_common.models.card import Card
 from fedbold_common.models.describe import privacy_statement
 from fedbold_common.pages import decimal, write_page
+from fedbold_common.pages.charts import DEFERRED, NEGATIVE, POSITIVE, Axis, Chart, Plot
 from fedbold_common.sharing.methods import THREE_WAY
 
 _COLOURS = dict(zip(REGIONS, (POSITIVE, DEFERRED, NEGATIVE), strict=True))

@@ -1,35 +1,41 @@
 """The folder that `adapt` and `predict` write. It holds patient data, for its owner alone.
 
-predictions.csv, predictions.parquet    see `predictions`
+predictions.csv, predictions.parquet    a `SubjectTable`
 contributions.csv, .parquet             each score, split between pairs of networks
 summary.json                            a `Summary`
 details.json                            `Details`, for the report's figures
-evaluation.json                         metrics, once labels have been given
+evaluation.json                         an `Evaluation`, once labels have been given
 adapted.safetensors                     the frozen model that `predict` uses (adapt only)
 report.html
 """
 
-import json
 import math
 import platform
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
+import numpy as np
 from pydantic import AwareDatetime, Field, JsonValue, ValidationError
 
+from fedbold_client.evaluation_format import Evaluation, save_evaluation
+from fedbold_client.predictions import (
+    CONTRIBUTIONS,
+    SubjectTable,
+    read_predictions,
+    write_predictions,
+)
 from fedbold_common.data.cohort import AtlasMapping, Exclusion
 from fedbold_common.errors import FedboldError
 from fedbold_common.models.card import Card
-from fedbold_common.records import Document, Record, explain, now, require_known_version
+from fedbold_common.records import Document, Record, explain, now
 
 SUMMARY = "summary.json"
 DETAILS = "details.json"
 ADAPTED_MODEL = "adapted.safetensors"
-EVALUATION = "evaluation.json"
-EVALUATION_VERSION = 2
+REPORT = "report.html"
 
-Evaluation = dict[str, Any]
 _Part = TypeVar("_Part", bound=Document)
 
 
@@ -128,24 +134,40 @@ class Details(Document):
     exact_contributions: bool = True
 
 
+@dataclass(frozen=True, eq=False)
+class Run:
+    """What `adapt` or `predict` found, in today's form whichever release stored it."""
+
+    summary: Summary
+    details: Details
+    table: SubjectTable
+    contributions: dict[str, np.ndarray]
+    """A column for each pair of networks and for the remainder. Release 0.1 wrote none."""
+    evaluation: Evaluation | None = None
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        """Read a run without its evaluation, so that a damaged one can be made again."""
+        summary = read_summary(folder)
+        details = _read(folder / DETAILS, Details) if (folder / DETAILS).exists() else Details()
+        table = SubjectTable.from_columns(read_predictions(folder))
+        stored = read_predictions(folder, CONTRIBUTIONS) if details.networks else {}
+        contributions = {name: np.array(each) for name, each in stored.items() if name != "subject"}
+        return cls(summary, details, table, contributions)
+
+    def save(self, folder: Path) -> None:
+        self.summary.save(folder / SUMMARY)
+        self.details.save(folder / DETAILS)
+        write_predictions(folder, self.table.to_columns())
+        if self.contributions:
+            columns = {"subject": self.table.subject, **self.contributions}
+            write_predictions(folder, columns, CONTRIBUTIONS)
+        if self.evaluation:
+            save_evaluation(folder, self.evaluation)
+
+
 def read_summary(folder: Path) -> Summary:
     return _read(folder / SUMMARY, Summary)
-
-
-def read_details(folder: Path) -> Details | None:
-    return _read(folder / DETAILS, Details) if (folder / DETAILS).exists() else None
-
-
-def read_evaluation(folder: Path) -> Evaluation | None:
-    path = folder / EVALUATION
-    if not path.exists():
-        return None
-    try:
-        evaluation: Evaluation = json.loads(path.read_bytes())
-        require_known_version(evaluation["format_version"], EVALUATION_VERSION, str(path))
-    except (ValueError, KeyError, TypeError) as error:
-        raise FedboldError(f"{path} is damaged. Run `site-client evaluate` again.") from error
-    return evaluation
 
 
 def _read(path: Path, kind: type[_Part]) -> _Part:

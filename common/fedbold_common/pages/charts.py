@@ -1,7 +1,8 @@
-"""Small SVG charts. Importing matplotlib would take longer than adapting a site does."""
+"""Every page's charts, as SVG. With matplotlib, `adapt` would take over a tenth longer."""
 
 import base64
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 from xml.etree.ElementTree import Element, SubElement, tostring
@@ -19,9 +20,8 @@ _SHAPES = {
     "up": "m0-4l4 7h-8z",
     "down": "m0 4l4-7h-8z",
 }
-_WIDTH, _HEIGHT = 400, 300
-_LEFT, _RIGHT, _TOP, _BOTTOM = 56, 382, 12, 254
-_LINE = 16
+_WIDTH, _LEFT, _RIGHT, _TOP = 400, 56, 382, 12
+_LINE, _LETTER = 16, 6.5
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,11 @@ class Chart:
 
     title: str
     caption: str
-    source: str
+    svg: bytes
+
+    @property
+    def source(self) -> str:
+        return f"data:image/svg+xml;base64,{base64.b64encode(self.svg).decode()}"
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,12 @@ class Axis:
     low: float
     high: float
     ticks: Literal["numbers", "whole", "percent", "none"] = "numbers"
+    names: Sequence[str] = ()
+
+    @classmethod
+    def named(cls, label: str, names: Sequence[str]) -> "Axis":
+        """An axis of categories, which lie at 0, 1, 2 and so on."""
+        return cls(label, -0.5, len(names) - 0.5, "none", names)
 
     @classmethod
     def around(cls, label: str, values: ArrayLike, ticks: bool = True) -> "Axis":
@@ -53,10 +63,10 @@ class Axis:
     def marks(self) -> dict[float, str]:
         """Up to six round values, with their labels."""
         if self.ticks == "none":
-            return {}
-        least = max((self.high - self.low) / 5, self.ticks == "whole")
-        power = 10.0 ** math.floor(math.log10(least))
-        step = next(power * each for each in (1, 2, 5, 10) if power * each >= least * 0.999)
+            return dict(enumerate(self.names))
+        min_step = max((self.high - self.low) / 5, self.ticks == "whole")
+        power = 10.0 ** math.floor(math.log10(min_step))
+        step = next(power * each for each in (1, 2, 5, 10) if power * each >= min_step * 0.999)
         values = step * np.arange(
             math.ceil(self.low / step), math.floor(self.high / step + 1e-9) + 1
         )
@@ -67,8 +77,10 @@ class Axis:
 class Plot:
     """Marks on two axes. One that has a `label` goes into the legend."""
 
-    def __init__(self, x: Axis, y: Axis) -> None:
-        self._x, self._y = x, y
+    def __init__(self, x: Axis, y: Axis, height: int = 300) -> None:
+        self._x, self._y, self._height = x, y, height
+        longest = max(map(len, y.names), default=0)
+        self._left, self._bottom = min(max(_LEFT, 12 + round(_LETTER * longest)), 240), height - 46
         self._marks = Element("g")
         self._legend: dict[str, tuple[str, Shape]] = {}
 
@@ -107,43 +119,52 @@ class Plot:
                 )
                 self._legend[label] = colour, "dot"
 
+    def cell(self, x: int, y: int, text: str, shade: float) -> None:
+        """One labelled cell of a heat map on named axes. `shade` is from 0 to 1."""
+        (left, bottom), (right, top) = self._places([x - 0.5, x + 0.5], [y - 0.5, y + 0.5])
+        outline = f"M{left} {bottom}V{top}H{right}V{bottom}"
+        add(self._marks, "path", d=outline, fill=NEGATIVE, opacity=f"{0.05 + 0.5 * shade:.2f}")
+        add(self._marks, "text", text, x=(left + right) / 2, y=(top + bottom) / 2 + 3, font_size=9)
+
     def chart(self, title: str, caption: str) -> Chart:
         svg = Element("svg", xmlns="http://www.w3.org/2000/svg")
         page = add(svg, "g", font_family="sans-serif", font_size=12, fill=INK, text_anchor="middle")
         self._draw_axes(page)
         page.append(self._marks)
-        left, top = _LEFT, _HEIGHT
+        left, top = _LEFT, self._height
         for label, (colour, shape) in self._legend.items():
-            width = 28 + 6.5 * len(label)
-            if label and (top == _HEIGHT or left + width > _WIDTH):
+            width = 28 + _LETTER * len(label)
+            if label and (top == self._height or left + width > _WIDTH):
                 left, top = _LEFT, top + _LINE
             if label:
                 add(page, "path", d=f"M{left} {top - 8}{_SHAPES[shape]}", fill=colour)
                 add(page, "text", label, x=left + 8, y=top - 4, text_anchor="start")
                 left += round(width)
         svg.set("viewBox", f"0 0 {_WIDTH} {top + 6}")
-        return Chart(title, caption, data_url(tostring(svg)))
+        return Chart(title, caption, tostring(svg))
 
     def _draw_axes(self, page: Element) -> None:
-        path = f"M{_LEFT} {_TOP}V{_BOTTOM}H{_RIGHT}"
+        path = f"M{self._left} {_TOP}V{self._bottom}H{_RIGHT}"
         for value, text in self._x.marks().items():
-            left = self._x.place(value, _LEFT, _RIGHT)
-            path += f"M{left} {_BOTTOM}v4"
-            add(page, "text", text, x=left, y=_BOTTOM + 18)
+            left = self._x.place(value, self._left, _RIGHT)
+            path += f"M{left} {self._bottom}v4"
+            add(page, "text", text, x=left, y=self._bottom + 18)
         for value, text in self._y.marks().items():
-            top = self._y.place(value, _BOTTOM, _TOP)
-            path += f"M{_LEFT} {top}h-4"
-            add(page, "text", text, x=_LEFT - 7, y=top + 4, text_anchor="end")
+            top = self._y.place(value, self._bottom, _TOP)
+            path += f"M{self._left} {top}h-4"
+            add(page, "text", text, x=self._left - 7, y=top + 4, text_anchor="end")
         add(page, "path", d=path, fill="none", stroke=DEFERRED)
-        add(page, "text", self._x.label, x=(_LEFT + _RIGHT) / 2, y=_HEIGHT - 8)
-        add(page, "text", self._y.label, x=-(_TOP + _BOTTOM) / 2, y=12, transform="rotate(-90)")
+        add(page, "text", self._x.label, x=(self._left + _RIGHT) / 2, y=self._height - 8)
+        add(
+            page, "text", self._y.label, x=-(_TOP + self._bottom) / 2, y=12, transform="rotate(-90)"
+        )
 
     def _stroke(self, x: ArrayLike, y: ArrayLike, **style: str | float) -> None:
         points = " ".join(f"{left},{top}" for left, top in self._places(x, y))
         add(self._marks, "polyline", "", points=points, fill="none", **style)
 
     def _places(self, x: ArrayLike, y: ArrayLike) -> list[list[float]]:
-        places = np.c_[self._x.place(x, _LEFT, _RIGHT), self._y.place(y, _BOTTOM, _TOP)]
+        places = np.c_[self._x.place(x, self._left, _RIGHT), self._y.place(y, self._bottom, _TOP)]
         return places[np.isfinite(places).all(axis=1)].tolist()
 
 
@@ -153,7 +174,3 @@ def add(parent: Element, tag: str, text: str = "", /, **attributes: object) -> E
     element = SubElement(parent, tag, named)
     element.text = "".join(filter(str.isprintable, text))
     return element
-
-
-def data_url(svg: bytes) -> str:
-    return f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
