@@ -1,27 +1,282 @@
-"""The `scenario` program."""
+"""The `scenario` program. Each command imports its library itself, so that `--help` stays quick."""
 
-from fedbold_common.cli import program, run
-from fedbold_scenarios.commands import (
-    answers,
-    atlases,
-    bench,
-    demo,
-    public_encoder,
-    studies,
-    trade_off,
-)
+import os
+import platform
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
-app = program(
-    "Rehearse multi-site studies on one machine.",
-    demo.app,
-    public_encoder.app,
-    studies.app,
-    trade_off.app,
-    answers.app,
-    bench.app,
-    atlases.app,
+import typer
+
+from fedbold_client.options import scan_options
+from fedbold_common import cli, files
+from fedbold_common.cli import (
+    DeviceOption,
+    EncoderOption,
+    JsonOption,
+    SeedOption,
+    home_folder,
+    option_groups,
+    print_json,
+    progress_bars,
+    tell,
 )
+from fedbold_common.data.options import ScanOptions
+from fedbold_common.errors import FedboldError
+from fedbold_common.terminal import print_table
+
+commands = typer.Typer()
+
+
+@commands.command()
+def demo(
+    out: Annotated[
+        Path | None, typer.Option(help="A new folder for it.", show_default="a temporary one")
+    ] = None,
+    encoder: EncoderOption = None,
+    seed: SeedOption = 0,
+    device: DeviceOption = "auto",
+    as_json: JsonOption = False,
+) -> None:
+    """Run the whole flow offline, on synthetic scans."""
+    from fedbold_common.models.card import DEFAULT_ENCODER
+    from fedbold_scenarios.demo import DRAWS, run_demo
+
+    out = out or Path(tempfile.mkdtemp(prefix="fedbold-demo-"))
+    with progress_bars() as progress:
+        after = run_demo(out, encoder or DEFAULT_ENCODER, seed, device, tell, progress)
+    report = out / "run" / "report.html"
+    if as_json:
+        print_json({"synthetic": True, "report": str(report), **after})
+        return
+    models = {
+        f"Trained alone, with no encoder (mean of {DRAWS})": after["without_pretraining"],
+        "Trained on the pretrained encoder": after["before_adaptation"],
+        "Then adapted to the target": after,
+    }
+    print_table(
+        ("At the target, all at epsilon 4", "AUC", "Balanced accuracy"),
+        [
+            (model, f"{figures['auc']:.2f}", f"{figures['balanced_accuracy']:.2f}")
+            for model, figures in models.items()
+        ],
+    )
+    print(f"The data is synthetic, so these figures say nothing of real scans.\nReport: {report}")
+
+
+@commands.command()
+def run(
+    study: Annotated[
+        str, typer.Argument(metavar="NAME_OR_TOML", help="A built-in study, or your own file.")
+    ],
+    out: Annotated[Path, typer.Option(help="Folder for the results. Give it again to resume.")],
+    data: Annotated[
+        Path | None,
+        typer.Option(
+            help="Folder of site folders, with phenotypes.csv.", show_default="fetch ABIDE"
+        ),
+    ] = None,
+    folder: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=DIR", help="Where the sites written as NAME:SITE are."),
+    ] = None,
+    method: Annotated[list[str] | None, typer.Option(help="Run only this method.")] = None,
+    check: Annotated[
+        list[str] | None, typer.Option(help="Run only this of the study's checks, or none.")
+    ] = None,
+    target: Annotated[list[str] | None, typer.Option(help="Run only this target's tasks.")] = None,
+    seed: Annotated[
+        list[int] | None, typer.Option(min=0, max=2**31, help="Use this seed, not the study's.")
+    ] = None,
+    cache: Annotated[
+        Path | None,
+        typer.Option(help="Folder of finished work for studies to share.", show_default="OUT/work"),
+    ] = None,
+    device: DeviceOption = "auto",
+    as_json: JsonOption = False,
+) -> None:
+    """Run a study, and write results.csv and report.html.
+
+    --folder, --method, --check, --target and --seed may each be given several times.
+    """
+    from fedbold_scenarios.studies.report import check_tables, means_table
+    from fedbold_scenarios.studies.runner import StudyOptions, run_study
+    from fedbold_scenarios.studies.study import load_study
+
+    chosen = load_study(study).narrowed(method or (), seed or (), check or ())
+    options = StudyOptions(dict(map(_named_folder, folder or ())), target or (), cache, device)
+    with progress_bars() as progress:
+        summary = run_study(chosen, data, out, options, progress)
+    _tell_about(summary)
+    if as_json:
+        print_json(summary)
+    else:
+        print_table(*means_table(summary))
+        for name, table in check_tables(summary).items():
+            print(f"\nCheck: {name}")
+            print_table(*table)
+    tell(f"Wrote {out / 'results.csv'} and {out / 'report.html'}.")
+
+
+@commands.command("list")
+def list_studies(
+    show: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Print this study's file, to copy and edit.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List the built-in studies."""
+    from fedbold_scenarios.studies import study_path, titles
+
+    if show:
+        print(study_path(show).read_text(encoding="utf-8"), end="")
+    elif as_json:
+        print_json([{"name": name, "title": title} for name, title in titles().items()])
+    else:
+        print_table(("Study", "What it does"), list(titles().items()))
+
+
+def _named_folder(given: str) -> tuple[str, Path]:
+    name, _, path = given.partition("=")
+    if not name or not path:
+        raise FedboldError(f"--folder is {given!r}. Write it as NAME=DIR, such as cpac=abide/cpac.")
+    return name, Path(path).expanduser()
+
+
+def _tell_about(summary: dict[str, Any]) -> None:
+    for site in summary["sites"]:
+        for exclusion in site["exclusions"]:
+            tell(f"Excluded {exclusion['subject']} of {site['site']}: {exclusion['reason']}")
+        for subject in site["unscored"]:
+            tell(f"Not scored: {subject} of {site['site']} has no label.")
+        for warning in site["warnings"]:
+            tell(f"Warning for {site['site']}: {warning}")
+    for note in summary["notes"]:
+        tell(note)
+    if summary["synthetic"]:
+        tell("This study's data is synthetic: it simulates its own sites, and reads no --data.")
+
+
+@commands.command()
+def bench(
+    only: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="PART",
+            help="commands, large, growth, sharing, epochs, sparse, rounds, study or faults. "
+            "Repeat it for more.",
+            show_default="commands, large, growth and epochs",
+        ),
+    ] = None,
+    data: Annotated[
+        Path | None,
+        typer.Option(exists=True, help="A real site's AAL .1D files, for the `commands` part."),
+    ] = None,
+    against: Annotated[
+        Path | None,
+        typer.Option(exists=True, help="A checkout of another version, for the `large` part."),
+    ] = None,
+    subjects: Annotated[
+        int | None, typer.Option(min=2, max=2000, help="At each site.", show_default="the part's")
+    ] = None,
+    regions: Annotated[int | None, typer.Option(min=8, max=1200, show_default="the part's")] = None,
+    sites: Annotated[int, typer.Option(min=3, max=256, help="For the `study` part.")] = 3,
+    simulated: Annotated[
+        bool, typer.Option("--simulated", help="Run that study's sites in turn in this process.")
+    ] = False,
+    rounds: Annotated[int, typer.Option(min=1, max=1000, help="For the `rounds` part.")] = 10,
+    faults: Annotated[int, typer.Option(min=1, max=10_000, help="For the `faults` part.")] = 100,
+    seed: SeedOption = 0,
+    device: DeviceOption = "auto",
+    as_json: JsonOption = False,
+) -> None:
+    """Measure time, memory, traffic and recovery from faults. With --device cuda, check the GPU."""
+    from fedbold_common.protocol.processes import interrupt_on_terminate
+    from fedbold_scenarios.bench import BenchOptions, run_bench
+
+    interrupt_on_terminate()
+    with progress_bars() as progress:
+        sizes = subjects, regions, sites, rounds, faults
+        options = BenchOptions(*sizes, simulated, data, against, seed, device, progress)
+        figures = run_bench(only or (), options)
+    machine = f"{platform.platform()}, {os.cpu_count()} cores"
+    if as_json:
+        entries = [{"part": part, **asdict(figure)} for part, figure in figures]
+        print_json({"machine": machine, "figures": entries})
+    else:
+        real = f", but `check`, `adapt`, `predict` and nilearn read {data.name}" if data else ""
+        print(f"Machine: {machine}\nThe scans are synthetic{real}.\n")
+        header = ["Part", "Figure", "Value", "Peak GB", "Goal, at most", "Met", "Note"]
+        print_table(header, [[part, *figure.cells()] for part, figure in figures])
+    if device.startswith("cuda"):
+        tell("To report on this GPU, send all of the above and the output of `nvidia-smi`.")
+    if any(figure.is_failure for _, figure in figures):
+        raise typer.Exit(1)
+
+
+@commands.command()
+@option_groups(scans=scan_options)
+def public_encoder(
+    name: Annotated[str, typer.Option(help="Publish the encoder under this name.")],
+    scans: ScanOptions,
+    data: Annotated[
+        Path | None,
+        typer.Option(
+            help="Public region series, such as ADHD-200's, in one folder a site.",
+            show_default="ABIDE I, through nilearn",
+        ),
+    ] = None,
+    public: Annotated[
+        bool, typer.Option("--public", help="State that anyone may have the scans in --data.")
+    ] = False,
+    pipeline: Annotated[
+        Literal["dparsf", "cpac"], typer.Option(help="Which preprocessing of ABIDE to fetch.")
+    ] = "dparsf",
+    encoder: EncoderOption = None,
+    device: DeviceOption = "auto",
+    home: Annotated[Path | None, typer.Option(help="The coordinator's home folder.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Pretrain on public scans, and sign the encoder into a coordinator's registry."""
+    from fedbold_common.models.card import DEFAULT_ENCODER
+    from fedbold_common.models.describe import describe_card
+    from fedbold_scenarios.public_encoder import publish_public_encoder
+    from fedbold_server.registry import Registry
+
+    if data and not public:
+        raise FedboldError(
+            f"This encoder has no noise, so it reveals whose scans are in {data}. If anyone may "
+            "have them, add --public. Otherwise use `coordinator pretrain`."
+        )
+    registry, kind = Registry(home_folder(home, "coordinator")), encoder or DEFAULT_ENCODER
+    with progress_bars() as progress:
+        model = publish_public_encoder(
+            registry, name, data, kind, scans, pipeline, device, tell, progress
+        )
+    if as_json:
+        print_json({"sha256": model.sha256, "card": model.card.model_dump(mode="json")})
+        return
+    for heading, text in describe_card(model.card):
+        print(f"{heading}: {text}")
+    print(f"Published {name} with SHA-256 {model.sha256}")
+
+
+@commands.command()
+def atlas_table(
+    images: Annotated[Path, typer.Argument(help="Folder of the known atlases' label images.")],
+    out: Annotated[Path, typer.Option(help="New file for the table, such as pieces.csv.gz.")],
+) -> None:
+    """Compute the table that holds the known atlases' overlaps and centroids."""
+    from fedbold_scenarios.atlas_table import piece_table
+
+    files.require_new(out)
+    files.write_bytes(out, piece_table(images))
+    tell(f"Wrote {out}.")
+
+
+app = cli.program("Rehearse multi-site studies on one machine.", commands)
 
 
 def main() -> None:
-    run(app)
+    cli.run(app)

@@ -18,7 +18,7 @@ from fedbold_common.progress import Progress, silent
 from fedbold_common.protocol.registry_format import require_model_name
 from fedbold_server.registry import Registry
 
-_LEAST_AT_A_SITE = 5
+_MIN_SITE_SIZE = 5
 _OTHERS = "public scans"
 
 
@@ -52,7 +52,7 @@ def _by_site(cohort: Cohort) -> dict[str, Cohort]:
         folders[subject.folder[0] if subject.folder else _OTHERS].append(index)
     sites: dict[str, list[int]] = defaultdict(list)
     for name, members in sorted(folders.items()):
-        sites[name if len(members) >= _LEAST_AT_A_SITE else _OTHERS] += members
+        sites[name if len(members) >= _MIN_SITE_SIZE else _OTHERS] += members
     return {name: cohort.take(members) for name, members in sites.items()}
 
 

@@ -10,8 +10,7 @@ from sklearn.model_selection import cross_val_score
 
 from fedbold_common.data.cohort import Atlas, standardise
 from fedbold_common.learning.training import TrainingOptions, train
-from fedbold_scenarios.baselines import graph_measures, low_rank
-from fedbold_scenarios.baselines._series import correlations
+from fedbold_scenarios.baselines import correlations, graph_measures, low_rank
 from fedbold_scenarios.baselines.boosting import BoostedEdges
 from fedbold_scenarios.baselines.cdcl import CDCL, cluster
 from fedbold_scenarios.baselines.dann import DANN, reverse_gradient

@@ -11,8 +11,8 @@ from fedbold_common.data.atlases import known_atlas
 from fedbold_common.encoders.lookup import make_encoder
 from fedbold_common.errors import FedboldError
 from fedbold_scenarios.cli import app
-from fedbold_scenarios.studies.catalogue import built_in_studies
-from fedbold_scenarios.studies.papers import published_figures
+from fedbold_scenarios.studies import built_in_studies
+from fedbold_scenarios.studies.methods import published_figures
 from fedbold_scenarios.studies.runner import run_study
 from fedbold_scenarios.studies.study import load_study
 from fedbold_scenarios.synthetic import SyntheticSite, write_sites
@@ -20,6 +20,7 @@ from fedbold_server.registry import Registry
 
 TASKS = 'tasks = [{ source = "A", target = "B" }]\n'
 SVM = 'methods = ["svm"]\n'
+OPEN = 'methods = [{ name = "open", kind = "source-free", privacy = false }]\n'
 
 
 @pytest.mark.parametrize("name", built_in_studies())
@@ -46,7 +47,7 @@ def test_the_papers_table_has_its_printed_means():
     ("text", "message"),
     [
         ("tasks = [", "not valid UTF-8 TOML"),
-        (TASKS + SVM + "format_version = 3", "newer fedbold"),
+        (TASKS + SVM + "format_version = 4", "newer fedbold"),
         (TASKS + SVM + "seed = 1", "seed: Extra inputs"),
         (TASKS + SVM + "seeds = [1, 1]", "seed 1 stands twice"),
         (TASKS + SVM + 'labels = { column = "DX" }', "never guessed"),
@@ -70,6 +71,17 @@ def test_the_papers_table_has_its_printed_means():
         (TASKS + SVM + 'labels = { motion_column = "fd" }', "no column fd"),
         (TASKS + SVM + 'compare_with = "jda"', "no method's name"),
         (TASKS + SVM + 'labels = { site_column = "DX_GROUP" }', "no row has A in DX_GROUP"),
+        (TASKS + SVM + 'checks = ["motoin"]', "no check 'motoin'. Use motion"),
+        (TASKS + SVM + 'checks = ["motion"]', "needs `methods` of this study that are source-free"),
+        (
+            TASKS + OPEN + 'checks = [{ name = "audit", methods = ["open", "x"] }]',
+            "needs `methods`",
+        ),
+        (TASKS + OPEN + 'checks = ["nowhere:check"]', "cannot be loaded"),
+        (TASKS + OPEN + 'checks = ["motion"]', "motion is unknown. Set `motion_column`"),
+        (TASKS + OPEN + 'checks = ["controls"]', "controls of open: it needs a target of 90"),
+        (TASKS + OPEN + 'checks = ["healthy-site"]', "B needs over 30 controls"),
+        (TASKS + OPEN + 'checks = ["same-people"]', "two targets of one name"),
         (SVM + 'tasks = [{ pairs = ["A"] }]', "No other site"),
         (SVM + 'tasks = [{ source = "A", target = "NYU" }]', "no site folder 'NYU'. It has A, B"),
         (SVM + 'tasks = [{ source = "A", target = "cpac:B" }]', "--folder cpac=DIR"),

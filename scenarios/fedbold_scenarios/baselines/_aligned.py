@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from fedbold_common.encoders.devices import pick_device
 from fedbold_common.encoders.views import sliding_windows
-from fedbold_scenarios.baselines._series import Series
+from fedbold_scenarios.baselines import Series
 
 FEATURES = 64
 _BATCH_SIZE = 32

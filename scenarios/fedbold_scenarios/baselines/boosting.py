@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from xgboost import XGBClassifier
 
-from fedbold_scenarios.baselines._series import Series, edges
+from fedbold_scenarios.baselines import Series, edges
 
 
 class BoostedEdges(BaseEstimator):

@@ -17,7 +17,7 @@ from fedbold_common.encoders.lookup import encoder_of
 from fedbold_common.encoders.views import View
 from fedbold_common.errors import FedboldError
 from fedbold_common.models.model_file import Model
-from fedbold_scenarios.baselines._series import Series, subjects
+from fedbold_scenarios.baselines import Series, subjects
 
 _STAGE = Stage(epochs=10, rate=3e-4, batch_size=64)
 _CLUSTERING_ROUNDS = 10

@@ -17,7 +17,7 @@ from fedbold_common.encoders.graph.statistics import cohort_graphs, refresh_stat
 from fedbold_common.encoders.graph.training import solve_head
 from fedbold_common.encoders.lookup import make_encoder
 from fedbold_common.encoders.views import VIEW_NAMES, draw_view
-from fedbold_scenarios.baselines._series import Series, subjects
+from fedbold_scenarios.baselines import Series, subjects
 
 _STAGE = Stage(epochs=16, rate=3e-3, batch_size=16)
 _DISCRIMINATOR_WIDTH = 64

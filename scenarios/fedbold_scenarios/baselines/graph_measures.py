@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from fedbold_common.connectivity import to_edges
-from fedbold_scenarios.baselines._series import Series, correlations
+from fedbold_scenarios.baselines import Series, correlations
 
 
 class _MeasureSVM(BaseEstimator, ABC):

@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator
 from sklearn.decomposition import PCA
 from sklearn.svm import SVC
 
-from fedbold_scenarios.baselines._series import Series, edges
+from fedbold_scenarios.baselines import Series, edges
 
 _FIRST_PENALTY, _PENALTY_GROWTH, _TOLERANCE, _MOST_ITERATIONS = 5.0, 1.01, 1e-6, 2000
 

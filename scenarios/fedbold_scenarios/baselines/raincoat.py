@@ -5,8 +5,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fedbold_scenarios.baselines import Series
 from fedbold_scenarios.baselines._aligned import FEATURES, AlignedNetwork
-from fedbold_scenarios.baselines._series import Series
 
 _CHANNELS = 32
 _ENTROPY = 0.1

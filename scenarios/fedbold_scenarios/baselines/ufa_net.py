@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fedbold_scenarios.baselines import Series, correlations
 from fedbold_scenarios.baselines._aligned import FEATURES, AlignedNetwork
-from fedbold_scenarios.baselines._series import Series, correlations
 
 _CHANNELS = 8
 _NEIGHBOURS = 10

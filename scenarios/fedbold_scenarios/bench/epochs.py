@@ -2,14 +2,16 @@
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import torch
 
 from fedbold_common.data.cohort import Atlas, LabelledCohort
 from fedbold_common.encoder_names import BUILT_IN_ENCODERS
+from fedbold_common.encoders.devices import pick_device
 from fedbold_common.encoders.graph.enrichment import Enrichment
 from fedbold_common.encoders.graph.graphs import Scans
 from fedbold_common.encoders.graph.network import Network
@@ -17,8 +19,8 @@ from fedbold_common.encoders.graph.settings import PAPER_NETWORK, GraphSettings
 from fedbold_common.encoders.schedule import Schedule
 from fedbold_common.learning.adaptation import AdaptOptions, adapt
 from fedbold_common.learning.training import TrainingOptions, train
+from fedbold_scenarios.bench import BenchOptions, Figure
 from fedbold_scenarios.bench.plain import PlainNetwork, PlainScans
-from fedbold_scenarios.bench.timing import Figure, Results, Timing
 from fedbold_scenarios.synthetic import SyntheticSite, simulate
 
 _EPOCH_FLOP_A_SUBJECT = 44e9 / 140
@@ -26,17 +28,30 @@ _EPOCH_FLOP_A_SUBJECT = 44e9 / 140
 _TIME_POINTS, _REGIONS = 295, 116
 
 
-def time_epochs(results: Results, subjects: int, device: str, plain: bool = False) -> None:
-    """`plain` times the same network on sparse `GINConv` layers."""
+def time_epochs(options: BenchOptions, folder: Path) -> Iterator[Figure]:
+    """Time epochs of MFE and, on a GPU, check its answers too."""
+    subjects, device = options.subjects or 140, pick_device(options.device)
+    yield from _epochs(subjects, device, plain=False)
+    if device != "cpu":
+        card = torch.cuda.get_device_properties(device)
+        about = f"{card.name}, capability {card.major}.{card.minor}, CUDA {torch.version.cuda}"
+        yield Figure("The GPU's memory", card.total_memory / 1e9, "GB", note=about)
+        yield from check_gpu(max(subjects, 5), device)
+
+
+def time_sparse_epochs(options: BenchOptions, folder: Path) -> Iterator[Figure]:
+    """Time the same network on sparse `GINConv` layers."""
+    return _epochs(options.subjects or 140, pick_device(options.device), plain=True)
+
+
+def _epochs(subjects: int, device: str, plain: bool) -> Iterator[Figure]:
     cohort = _site("bench", subjects).cohort.subjects
     square = torch.randn(2048, 2048, device=device)
     rate = 2 * len(square) ** 3 / _median_seconds(lambda _: square @ square, 7)
     floor = _EPOCH_FLOP_A_SUBJECT * subjects / rate
-    results.machine |= {
-        "torch": f"{torch.__version__}, {torch.get_num_threads()} threads",
-        "matrix products": f"{rate / 1e9:.0f} GFLOP/s on {device}",
-    }
-    results.timings["Arithmetic floor of an MFE epoch"] = Timing(floor)
+    about = f"on {device}, torch {torch.__version__}, {torch.get_num_threads()} threads"
+    yield Figure("Matrix products", rate / 1e9, "GFLOP/s", note=about)
+    yield Figure("Arithmetic floor of an MFE epoch", floor, "s")
     network, scans = (PlainNetwork, PlainScans) if plain else (Network, Scans)
     paper = GraphSettings.model_validate(PAPER_NETWORK)
     for schedule, settings in ((Schedule(), GraphSettings()), (Schedule("paper"), paper)):
@@ -44,11 +59,11 @@ def time_epochs(results: Results, subjects: int, device: str, plain: bool = Fals
         enrichment = Enrichment(source, scans(cohort, settings, device), settings, schedule)
         seconds = _median_seconds(enrichment.epoch, 1 if plain else 7)
         name = f"MFE epoch, {schedule.recipe} recipe{', sparse layers' if plain else ''}"
-        results.timings[name] = Timing(seconds)
-        results.figures[f"{name} / the floor"] = Figure(seconds / floor, None if plain else 2.5)
+        yield Figure(name, seconds, "s")
+        yield Figure(f"{name} / the floor", seconds / floor, goal=None if plain else 2.5)
 
 
-def check_gpu(results: Results, subjects: int, device: str, epochs: int = 150) -> None:
+def check_gpu(subjects: int, device: str, epochs: int = 150) -> Iterator[Figure]:
     """Compare each encoder's probabilities with the CPU's, and time a long adaptation."""
     source, target = _site("source", 20), _site("target", subjects).cohort
     few = target.take(range(min(subjects, 20)))
@@ -62,24 +77,14 @@ def check_gpu(results: Results, subjects: int, device: str, epochs: int = 150) -
             )
         gap, repeat = np.abs(np.diff(np.array(answers), axis=0)).max(axis=1).tolist()
         # Rounding can move a graph's edge that lies at the threshold.
-        results.figures[f"Largest gap to the CPU's probability, {encoder}"] = Figure(gap, 0.02)
-        results.figures[f"Largest gap between two runs of a seed, {encoder}"] = Figure(repeat)
+        yield Figure(f"Largest gap to the CPU's probability, {encoder}", gap, goal=0.02)
+        yield Figure(f"Largest gap between two runs of a seed, {encoder}", repeat)
 
     model = train(source, TrainingOptions("graph", private=False, device=device))
     start = time.perf_counter()
     adapt(model, target, replace(options, epochs=epochs))
     seconds = time.perf_counter() - start
-    results.figures[f"Seconds to adapt {subjects} subjects for {epochs} epochs"] = Figure(
-        seconds, 3
-    )
-
-
-def describe_gpu(device: str) -> dict[str, str]:
-    card = torch.cuda.get_device_properties(device)
-    return {
-        "GPU": f"{card.name}, capability {card.major}.{card.minor}, {card.total_memory >> 20} MiB",
-        "CUDA": str(torch.version.cuda),
-    }
+    yield Figure(f"Adapting {subjects} subjects for {epochs} epochs", seconds, "s", goal=3)
 
 
 def _site(name: str, subjects: int) -> LabelledCohort:
@@ -87,7 +92,7 @@ def _site(name: str, subjects: int) -> LabelledCohort:
 
 
 def _median_seconds(work: Callable[[int], torch.Tensor], repeats: int) -> float:
-    """After a call to warm up. Reading a value back waits for the device."""
+    """Time `work` after a call to warm up. Reading a value back waits for the device."""
     seconds = []
     for index in range(repeats + 1):
         start = time.perf_counter()

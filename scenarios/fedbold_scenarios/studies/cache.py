@@ -9,7 +9,9 @@ from functools import cache
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
+from fedbold_common import files
 from fedbold_common.arrays import Arrays, Checkpoint
 from fedbold_common.data.cohort import Cohort
 from fedbold_common.errors import FedboldError
@@ -74,3 +76,13 @@ class WorkCache:
         model = compute()
         model.save(path)
         return model
+
+    def figures(self, key: str, compute: Callable[[], Any]) -> Any:
+        path = self.folder / f"check-{key}.json"
+        try:
+            return json.loads(path.read_bytes())
+        except (FileNotFoundError, ValueError):
+            pass
+        content = json.dumps(compute(), default=float)
+        files.write_bytes(path, content.encode())
+        return json.loads(content)

@@ -1,8 +1,10 @@
-"""What a study may say about a method. docs/scenarios.md explains each key."""
+"""What a study may say about a method, and the figures that the papers report for it."""
 
+import tomllib
 from functools import cache
 from importlib.metadata import entry_points
-from typing import Annotated, Literal, Self
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -22,7 +24,6 @@ from fedbold_common.records import Record
 from fedbold_common.sharing.methods import METHODS, THREE_WAY, Features, make_estimator
 from fedbold_common.sharing.three_way import PAPER_THRESHOLDS
 from fedbold_scenarios.baselines import BASELINES
-from fedbold_scenarios.studies import papers
 
 SOURCE_FREE = "source-free"
 MOTION = "motion"
@@ -46,6 +47,30 @@ def known_kinds() -> tuple[str, ...]:
     return (*METHODS, MOTION, COLUMN, SOURCE_FREE, *installed_methods())
 
 
+@cache
+def _papers() -> dict[str, Any]:
+    return tomllib.loads(Path(__file__).with_name("papers.toml").read_text(encoding="utf-8"))
+
+
+def _references() -> list[str]:
+    """List what a method's `published` may name, as PAPER/METHOD."""
+    return [f"{key}/{name}" for key, paper in _papers().items() for name in paper["figures"]]
+
+
+def citation(reference: str) -> str:
+    return _papers()[reference.partition("/")[0]]["citation"]
+
+
+def published_figures(reference: str, source: str, target: str) -> dict[str, float] | None:
+    """Return a paper's metrics, as fractions, if it has the task."""
+    key, _, name = reference.partition("/")
+    paper = _papers()[key]
+    values = paper["figures"][name].get(f"{source} to {target}")
+    if values is None:
+        return None
+    return {metric: value / 100 for metric, value in zip(paper["metrics"], values, strict=True)}
+
+
 def _require_plugin(name: str, alternatives: tuple[str, ...]) -> str:
     if name not in alternatives and ":" not in name:
         raise ValueError(
@@ -61,8 +86,8 @@ class NamedMethod(Record):
     @field_validator("published")
     @classmethod
     def _known_reference(cls, reference: str | None) -> str | None:
-        if reference not in (None, *papers.references()):
-            raise ValueError(f"use one of {', '.join(papers.references())}")
+        if reference not in (None, *_references()):
+            raise ValueError(f"use one of {', '.join(_references())}")
         return reference
 
 

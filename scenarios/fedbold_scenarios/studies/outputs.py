@@ -2,6 +2,7 @@
 
 results.csv                    one row for each source, target, method and seed
 predictions.csv                the same, subject by subject, with no labels
+checks.csv                     one row for each check, method, seed, case and figure
 grid.csv, convergence.csv      accuracy by thresholds and by round, where a method has them
 summary.json, report.html      means, intervals, settings and exclusions
 work/                          finished models and answers
@@ -9,7 +10,6 @@ earlier/N/                     results that a later run would have replaced
 """
 
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -17,20 +17,28 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from fedbold_client.runs import versions
+from fedbold_client.run_folder import versions
 from fedbold_common import files
 from fedbold_common.evaluation.metrics import json_ready
 from fedbold_common.records import Document
 from fedbold_common.spreadsheets import csv_bytes
 from fedbold_scenarios.studies.predictors import Outcome
 from fedbold_scenarios.studies.report import write_report
-from fedbold_scenarios.studies.scoring import Row, Score, Scorer, row_names
+from fedbold_scenarios.studies.scoring import (
+    Row,
+    Score,
+    Scorer,
+    by_case,
+    by_method,
+    by_task,
+    row_names,
+)
 from fedbold_scenarios.studies.sites import StudySite, StudySites
 from fedbold_scenarios.studies.study import Study
-from fedbold_scenarios.studies.summary import by_method, by_task
 
 WORK, RESULTS, SUMMARY, REPORT = "work", "results.csv", "summary.json", "report.html"
-_OUTPUTS = ("predictions.csv", "grid.csv", "convergence.csv", SUMMARY, REPORT, RESULTS)
+CHECKS = "checks.csv"
+_OUTPUTS = ("predictions.csv", "grid.csv", "convergence.csv", CHECKS, SUMMARY, REPORT, RESULTS)
 _MARKER = ".fedbold-study.json"
 
 
@@ -46,8 +54,8 @@ def study_folder(out: Path) -> Iterator[Path]:
     else:
         files.require_new(out)
         StudyFolder().save(files.private_folder(out) / _MARKER)
-    with tempfile.TemporaryDirectory() as scratch:
-        yield Path(scratch)
+    with files.scratch_folder() as scratch:
+        yield scratch
 
 
 def write_results(
@@ -56,6 +64,7 @@ def write_results(
     sites: StudySites,
     truths: Mapping[StudySite, Mapping[str, int]],
     scorers: Iterable[Scorer],
+    checks: list[Row],
     notes: Sequence[str],
 ) -> dict[str, Any]:
     scores: list[Score] = []
@@ -66,20 +75,21 @@ def write_results(
         tables["grid.csv"] += scorer.grid_rows()
         tables["convergence.csv"] += scorer.convergence_rows()
     tables[RESULTS] = [score.row() for score in scores]
+    tables[CHECKS] = checks
     summary = json_ready(
         {
-            "format_version": 2,
+            "format_version": 3,
             "versions": versions(),
             "study": study.model_dump(mode="json"),
             "synthetic": bool(study.synthetic),
             "methods": by_method(scores, study.compare_with),
             "tasks": by_task(scores, study.compare_with),
+            "checks": by_case(checks),
             "sites": [_site_summary(site, sites, truths.get(site)) for site in sites.cohorts],
             "notes": notes,
         }
     )
-    with tempfile.TemporaryDirectory(dir=out, prefix=".draft.") as folder:
-        draft = Path(folder)
+    with files.scratch_folder(out) as draft:
         for name, rows in tables.items():
             if rows:
                 cells = (json_ready(list(row.values())) for row in rows)

@@ -1,118 +1,167 @@
-"""A study's report.html, from its summary."""
+"""A study's tables and charts, from its summary: for the terminal, and for report.html."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
 
-from fedbold_client.report import figures
 from fedbold_common.pages import write_page
-from fedbold_scenarios.studies import papers
+from fedbold_common.pages.charts import DEFERRED, NEGATIVE, PALETTE, POSITIVE, Axis, Chart, Plot
+from fedbold_scenarios.studies.methods import citation
+from fedbold_scenarios.studies.scoring import grouped
 
 Entry = Mapping[str, Any]
-MOST_CURVES = len(figures.PALETTE)
+TextTable = tuple[list[str], list[list[str]]]
+"""A header and its rows."""
+
+
+def means_table(summary: Entry) -> TextTable:
+    """Tabulate each method's means over tasks, in percent."""
+    header = ["Method", "Tasks", "AUC", "Accuracy", "Balanced", "AUC by size"]
+    if any(entry["paired"] for entry in summary["methods"]):
+        header.append("AUC difference")
+    rows = []
+    for entry in summary["methods"]:
+        means, paired = [*entry["mean"].values(), entry["weighted_mean"]["auc"]], entry["paired"]
+        row = [_name(entry), str(entry["tasks"]), *(_cell(each, 100, 1) for each in means)]
+        if paired:
+            row.append(f"{100 * paired['auc_difference']:+.1f} (p {paired['p_value']:.3f})")
+        rows.append(row)
+    return header, rows
+
+
+def check_tables(summary: Entry) -> dict[str, TextTable]:
+    """Tabulate each check's figures, under the check's name."""
+    tables = {}
+    for entries in grouped(summary["checks"], itemgetter("check")):
+        names = list(dict.fromkeys(name for entry in entries for name in entry["figures"]))
+        rows = [
+            [_name(entry), entry["case"], *(_cell(entry["figures"].get(name)) for name in names)]
+            for entry in entries
+        ]
+        tables[entries[0]["check"]] = ["Method", "Case", *names], rows
+    return tables
+
+
+def _name(entry: Entry) -> str:
+    return ": ".join(filter(None, (entry["group"], entry["method"])))
+
+
+def _cell(mean: Entry | None, scale: int = 1, digits: int = 3) -> str:
+    if not mean or mean["value"] is None:
+        return "n/a"
+    value, deviation = scale * mean["value"], mean["seed_deviation"]
+    if deviation is not None:
+        return f"{value:z.{digits}f} +-{scale * deviation:.{digits}f}"
+    return f"{value:z.{0 if scale == 1 and value.is_integer() else digits}f}"
 
 
 def write_report(
     path: Path, summary: Entry, grid: Sequence[Entry], convergence: Sequence[Entry]
 ) -> None:
-    methods = summary["study"]["methods"]
-    compared = {entry["method"] for entry in summary["tasks"] if entry["published"]}
-    groups = _grouped(summary["methods"], "group")
+    """Write report.html, from the summary and the rows of grid.csv and convergence.csv."""
+    papers = {method["published"] for method in summary["study"]["methods"]} - {None}
+    compared = any(entry["published"] for entry in summary["tasks"])
     write_page(
         path,
         Path(__file__).with_name("report.html"),
         summary=summary,
-        groups=[
-            {"name": name, "entries": entries, "best": _best(entries), "charts": _means(entries)}
-            for name, entries in groups.items()
-        ],
-        citations=sorted({papers.citation(m["published"]) for m in methods if m["published"]})
-        if compared
-        else [],
-        grids=[_grid_chart(name, rows) for name, rows in _grouped(grid, "method").items()],
-        curves=[_curves(name, rows) for name, rows in _grouped(convergence, "method").items()],
+        groups=[_group(entries) for entries in grouped(summary["methods"], itemgetter("group"))],
+        citations=sorted(set(map(citation, papers))) if compared else [],
+        checks=check_tables(summary),
+        trade_offs=list(_trade_offs(summary)),
+        grids=[_grid_chart(rows) for rows in grouped(grid, itemgetter("method"))],
+        curves=[_curves(rows) for rows in grouped(convergence, itemgetter("method"))],
     )
 
 
-def _grouped(entries: Sequence[Entry], *keys: str) -> dict[str, list[Entry]]:
-    groups = defaultdict(list)
-    for entry in entries:
-        groups[" to ".join(entry[key] for key in keys)].append(entry)
-    return groups
-
-
-def _best(entries: Sequence[Entry]) -> Entry:
+def _group(entries: Sequence[Entry]) -> Entry:
     honest = [entry for entry in entries if not entry["uses_target_labels"]]
-    return max(honest, key=lambda entry: entry["mean"]["auc"]["value"] or 0)
+    return {
+        "name": entries[0]["group"],
+        "entries": entries,
+        "best": max(honest, key=lambda entry: entry["mean"]["auc"]["value"] or 0),
+        "charts": [
+            _mean_chart(entries, "auc", "AUC"),
+            _mean_chart(entries, "accuracy", "Accuracy"),
+        ],
+    }
 
 
-def _means(entries: Sequence[Entry]) -> list[figures.Chart]:
-    return [_mean_chart(entries, "auc", "AUC"), _mean_chart(entries, "accuracy", "Accuracy")]
+def _mean_chart(entries: Sequence[Entry], metric: str, title: str) -> Chart:
+    entries = entries[::-1]
+    published = np.array([(entry["published"] or {}).get(metric) for entry in entries], float)
+    means = [entry["mean"][metric] for entry in entries]
+    intervals = np.array([mean["interval"] or [None, None] for mean in means], float)
+    rows = Axis.named("", [entry["method"] for entry in entries])
+    values = Axis.around(f"{title} (%)", 100 * np.r_[0.5, intervals.ravel(), published])
+    plot = Plot(values, rows, height=70 + 24 * len(entries))
+    plot.guide([50, 50], [rows.low, rows.high])
+    for row, entry in enumerate(entries):
+        colour = DEFERRED if entry["uses_target_labels"] else NEGATIVE
+        plot.line(100 * intervals[row], [row, row], colour)
+        plot.points(100 * np.array([means[row]["value"]], float), [row], colour)
+    plot.points(100 * published, range(len(entries)), POSITIVE, "up", "The paper's figure")
+    return plot.chart(title, "Dots are means and lines are 95% intervals; the dashed line is 50%.")
 
 
-def _mean_chart(entries: Sequence[Entry], metric: str, title: str) -> figures.Chart:
-    published = [(entry["published"] or {}).get(metric) for entry in entries]
-
-    def paint(axes: Axes) -> None:
-        axes.axvline(50, **figures.GUIDE)
-        for row, (entry, paper) in enumerate(zip(entries, published, strict=True)):
-            mean = entry["mean"][metric]
-            colour = figures.DEFERRED if entry["uses_target_labels"] else figures.NEGATIVE
-            if mean["interval"]:
-                axes.plot(100 * np.array(mean["interval"]), [row, row], color=colour)
-                axes.plot(100 * mean["value"], row, "o", color=colour)
-            if paper:
-                axes.plot(100 * paper, row, "D", color=figures.POSITIVE, markersize=5)
-        axes.set_yticks(range(len(entries)), [entry["method"] for entry in entries])
-        axes.set(xlabel=f"{title} (%)", ylim=(len(entries) - 0.5, -0.5))
-
-    caption = "Dots are means and lines are 95% intervals; the dashed line is 50%."
-    caption += " Diamonds are the paper's figures." if any(published) else ""
-    return figures.draw(paint, title, caption, (4.4, 0.9 + 0.3 * len(entries)))
+def _trade_offs(summary: Entry) -> Iterator[Chart]:
+    """Set each audited method's AUC beside the attack's, for each group and audited site."""
+    methods = {method["name"]: method for method in summary["study"]["methods"]}
+    aucs = {_name(entry): entry["mean"]["auc"]["value"] for entry in summary["methods"]}
+    audits = [entry for entry in summary["checks"] if entry["check"] == "audit"]
+    for entries in grouped(audits, itemgetter("group", "case")):
+        levels = [_epsilon(methods[entry["method"]]) for entry in entries]
+        plot = Plot(Axis.named("Epsilon", levels), Axis("AUC", 0.3, 1.02, "percent"))
+        lines = {"Diagnosis at another site": [aucs[_name(entry)] for entry in entries]}
+        for label, figure in (("Strongest attack", "attack AUC"), ("Worst case", "worst case AUC")):
+            lines[label] = [entry["figures"][figure]["value"] for entry in entries]
+        for label, colour in zip(lines, (NEGATIVE, POSITIVE, DEFERRED), strict=True):
+            plot.line(range(len(levels)), lines[label], colour, label=label)
+            plot.points(range(len(levels)), lines[label], colour)
+        caption = f"The attack guesses who was among the training subjects of {entries[0]['case']}."
+        yield plot.chart("Accuracy and attack success against epsilon", caption)
 
 
-def _grid_chart(method: str, rows: Sequence[Entry]) -> figures.Chart:
-    cells = defaultdict(list)
-    for row in rows:
-        cells[row["alpha"], row["beta"]].append(100 * row["accuracy"])
-    alphas, betas = (sorted(set(values)) for values in zip(*cells, strict=True))
-    means = np.array([[np.mean(cells.get((a, b), np.nan)) for a in alphas] for b in betas])
+def _epsilon(method: Entry) -> str:
+    if not method["privacy"]:
+        return "none"
+    return f"{method['epsilon']:g}" if method["epsilon"] else "default"
 
-    def paint(axes: Axes) -> None:
-        # A pale range keeps the numbers readable, and does not magnify a spread of one point.
-        low = np.nanmin(means)
-        top = low + 2 * max(np.nanmax(means) - low, 3)
-        axes.pcolormesh(means, cmap="Blues", vmin=low - 1, vmax=top)
-        for row, column in np.argwhere(~np.isnan(means)):
-            text = f"{means[row, column]:.1f}"
-            axes.text(column + 0.5, row + 0.5, text, ha="center", va="center", fontsize=7)
-        axes.set_xticks(np.arange(len(alphas)) + 0.5, [f"{a:g}" for a in alphas], fontsize=8)
-        axes.set_yticks(np.arange(len(betas)) + 0.5, [f"{b:g}" for b in betas], fontsize=8)
-        axes.set(xlabel="Alpha", ylabel="Beta")
 
+def _grid_chart(rows: Sequence[Entry]) -> Chart:
+    means = {
+        (cell[0]["alpha"], cell[0]["beta"]): 100 * float(np.mean([row["accuracy"] for row in cell]))
+        for cell in grouped(rows, itemgetter("alpha", "beta"))
+    }
+    alphas, betas = (sorted(set(values)) for values in zip(*means, strict=True))
+    plot = Plot(
+        Axis.named("Alpha", [f"{each:g}" for each in alphas]),
+        Axis.named("Beta", [f"{each:g}" for each in betas]),
+    )
+    # The shades span three points at least, so that a spread of one is not magnified.
+    low, spread = min(means.values()), max(np.ptp(list(means.values())), 3)
+    for (alpha, beta), mean in means.items():
+        plot.cell(alphas.index(alpha), betas.index(beta), f"{mean:.1f}", (mean - low) / spread)
     caption = (
         "Mean accuracy (%) over the tasks. Picking a cell by it would use the target's labels."
     )
-    return figures.draw(paint, f"{method}: accuracy by thresholds", caption)
+    return plot.chart(f"{rows[0]['method']}: accuracy by thresholds", caption)
 
 
-def _curves(method: str, rows: Sequence[Entry]) -> figures.Chart:
+def _curves(rows: Sequence[Entry]) -> Chart:
     first_seed = [row for row in rows if row["seed"] == rows[0]["seed"]]
-    tasks = list(_grouped(first_seed, "source", "target").items())
-
-    def paint(axes: Axes) -> None:
-        for name, rounds in tasks[:MOST_CURVES]:
-            accuracies = [100 * row["accuracy"] for row in rounds]
-            axes.plot(range(1, len(rounds) + 1), accuracies, "o-", markersize=3, label=name)
-        axes.set(xlabel="Round", ylabel="Accuracy (%)")
-        axes.locator_params("x", integer=True)
-        axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
-
+    tasks = grouped(first_seed, itemgetter("source", "target"))
+    plot = Plot(
+        Axis("Round", 1, max(row["round"] for row in first_seed), "whole"),
+        Axis.around("Accuracy (%)", [100 * row["accuracy"] for row in first_seed]),
+    )
+    for rounds, colour in zip(tasks, PALETTE, strict=False):
+        accuracies, label = [100 * row["accuracy"] for row in rounds], "{source} to {target}"
+        plot.line(range(1, len(rounds) + 1), accuracies, colour, label=label.format(**rounds[0]))
     caption = "A line ends when no label changes, or at the last round allowed."
-    if len(tasks) > MOST_CURVES:
-        caption += f" These are the first {MOST_CURVES} tasks; convergence.csv has them all."
-    return figures.draw(paint, f"{method}: accuracy by round", caption, (4.4, 3.8))
+    if len(tasks) > len(PALETTE):
+        caption += f" These are the first {len(PALETTE)} tasks; convergence.csv has them all."
+    return plot.chart(f"{rows[0]['method']}: accuracy by round", caption)

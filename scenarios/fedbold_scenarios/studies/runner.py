@@ -1,4 +1,4 @@
-"""Run a study: every answer first, then the scores, then the files."""
+"""Run a study: every answer first, then the checks and the scores, then the files."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -18,6 +18,7 @@ from fedbold_common.errors import FedboldError
 from fedbold_common.progress import Progress, silent
 from fedbold_scenarios.studies import outputs
 from fedbold_scenarios.studies.cache import WorkCache, digest
+from fedbold_scenarios.studies.checks import load_check, run_checks
 from fedbold_scenarios.studies.methods import (
     ColumnMethod,
     Method,
@@ -25,9 +26,9 @@ from fedbold_scenarios.studies.methods import (
     SharingMethod,
     SourceFreeMethod,
 )
-from fedbold_scenarios.studies.plugins import Plugin
 from fedbold_scenarios.studies.predictors import (
     Outcome,
+    Plugin,
     answers_of,
     join_folds,
     motion_answers,
@@ -73,7 +74,7 @@ def run_study(
     options : StudyOptions, optional
         Other data folders, a choice of targets, the cache and the device.
     progress : callable, optional
-        Called with a stage's name, the steps done and the steps in all.
+        Called with what is being done, the steps done and the steps in all.
 
     Returns
     -------
@@ -94,13 +95,17 @@ def run_study(
         covariates = {site: sites.covariate(site) for site in {task.target for task in tasks}}
         cache = WorkCache(files.private_folder(options.cache or out / outputs.WORK))
         methods = _MethodRunner(sites, cache, options.device, progress)
-        with allow_plugins(*study.encoders):
+        for check in study.checks:
+            load_check(check.name)
+            sites.find(check.sites)
+        with allow_plugins(*study.encoders), remember_features():
             outcomes = methods.predict(study, tasks)
+            checks = list(run_checks(study, tasks, methods.source_free))
 
         truths = {target: sites.truth(target) for target in covariates}
         targets = {site: (truths[site], sites.cohort(site), covariates[site]) for site in truths}
         scorers = (Scorer(each, *targets[each.task.target]) for each in outcomes)
-        return outputs.write_results(out, study, sites, truths, scorers, methods.notes)
+        return outputs.write_results(out, study, sites, truths, scorers, checks, methods.notes)
 
 
 class _MethodRunner:
@@ -111,11 +116,10 @@ class _MethodRunner:
         self.source_free = SourceFreePredictor(sites, cache, device, progress)
         self.notes: list[str] = []
 
-    @remember_features()
     def predict(self, study: Study, tasks: Sequence[StudyTask]) -> list[Outcome]:
         for task, method in product(tasks, study.methods):
             with _naming(method, task):
-                self._check(method, task)
+                self._preflight(method, task)
         steps = list(product(tasks, study.methods, study.seeds))
         outcomes = []
         self.progress("Study", 0, len(steps))
@@ -138,13 +142,15 @@ class _MethodRunner:
         self.notes = list(dict.fromkeys(self.notes))
         return outcomes
 
-    def _check(self, method: Method, task: StudyTask) -> None:
+    def _preflight(self, method: Method, task: StudyTask) -> None:
         """Find a method's mistakes before any work starts."""
         if len({label for site in task.sources for label in self.sites.labelled(site).labels}) < 2:
             raise FedboldError("The source has one class only. Check `positive` under [labels].")
         if isinstance(method, PluginMethod):
             Plugin.load(method.kind, "fit", method.settings, 0, self.device)
-        if isinstance(method, SourceFreeMethod) and (used := self.source_free.check(method, task)):
+        if isinstance(method, SourceFreeMethod) and (
+            used := self.source_free.preflight(method, task)
+        ):
             names = ", ".join(map(str, used))
             self.notes.append(f"Pretraining for the target {task.target} uses {names}.")
 

@@ -1,22 +1,26 @@
-"""Score each method's answers against the target's labels, with bootstrap samples."""
+"""Score each method's answers against the target's labels, and average over seeds and tasks."""
 
 import math
 import zlib
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 
 from fedbold_common.data.cohort import Cohort
 from fedbold_common.evaluation import metrics
 from fedbold_common.evaluation.covariates import Covariate, regress_out
-from fedbold_scenarios.studies.methods import SharingMethod
+from fedbold_scenarios.studies.methods import SharingMethod, published_figures
 from fedbold_scenarios.studies.predictors import Outcome
 from fedbold_scenarios.studies.tasks import StudyTask
 
 RESAMPLES = 1000
 UPPER_BOUND = "{} (upper bound)"
+POOLED_METRICS = ("accuracy", "calibration_error", "accuracy_at_half_coverage")
 
+_Item = TypeVar("_Item")
 Row = dict[str, str | int | float]
 
 
@@ -168,3 +172,139 @@ class Scorer:
             "accuracy": self.counts @ right / self.counts.sum(axis=1),
             "balanced_accuracy": (sensitivity + specificity) / 2,
         }
+
+
+def by_task(scores: Sequence[Score], compare_with: str | None) -> list[dict[str, Any]]:
+    """One entry for each task and method."""
+    reference = [score for score in scores if score.method == compare_with]
+    return [
+        {
+            "source": members[0].task.source_name,
+            "target": members[0].task.target_name,
+            "method": members[0].method,
+            "subjects": len(members[0].labels),
+            "mean": _means(members),
+            "published": _published(members),
+            "paired": _paired(members, reference),
+        }
+        for members in grouped(scores, lambda score: (score.task, score.method))
+    ]
+
+
+def by_method(scores: Sequence[Score], compare_with: str | None) -> list[dict[str, Any]]:
+    """One entry for each group of tasks and method."""
+    reference = [score for score in scores if score.method == compare_with]
+    return [
+        {
+            "group": members[0].task.group,
+            "method": members[0].method,
+            "tasks": len({score.task for score in members}),
+            "uses_target_labels": bool(members[0].note),
+            "mean": _means(members),
+            "weighted_mean": _means(members, weighted=True),
+            "pooled": _pooled(members),
+            **{
+                f"auc_without_{name}": float(np.mean([each.auc_without(name) for each in members]))
+                for name in members[0].confounds
+            },
+            "published": _published(members),
+            "paired": _paired(members, reference),
+        }
+        for members in grouped(scores, lambda score: (score.task.group, score.method))
+    ]
+
+
+def by_case(rows: Sequence[Row]) -> list[dict[str, Any]]:
+    """Average the rows of checks.csv into one entry for each check, group, method and case."""
+    keys = "check", "group", "method", "case"
+    return [
+        {key: case[0][key] for key in keys}
+        | {
+            "figures": {
+                seeds[0]["figure"]: _over_seeds([float(row["value"]) for row in seeds])
+                for seeds in grouped(case, lambda row: row["figure"])
+            }
+        }
+        for case in grouped(rows, lambda row: tuple(row[key] for key in keys))
+    ]
+
+
+def grouped(items: Iterable[_Item], key: Callable[[_Item], Hashable]) -> list[list[_Item]]:
+    """Group the items by their keys, in the order in which those first appear."""
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())
+
+
+def _over_seeds(values: Sequence[Any]) -> dict[str, Any]:
+    deviation = float(np.std(values, ddof=1)) if len(values) > 1 else math.nan
+    return {"value": float(np.mean(values)), "seed_deviation": deviation}
+
+
+def _means(scores: Sequence[Score], weighted: bool = False) -> dict[str, dict[str, Any]]:
+    """Each metric's mean, its deviation over seeds, and a 95% interval over target subjects."""
+    sizes = np.array([len(score.labels) if weighted else 1 for score in scores])
+    seeds = np.array([score.seed for score in scores])
+    figures = [score.figures() for score in scores]
+    result = {}
+    for metric in scores[0].draws:
+        values = np.array([each[metric] for each in figures])
+        by_seed = [_average(values[seeds == seed], sizes[seeds == seed]) for seed in set(seeds)]
+        draws = _average(np.array([score.draws[metric] for score in scores]), sizes)
+        draws = draws[~np.isnan(draws)]
+        interval = np.quantile(draws, [0.025, 0.975]).tolist() if len(draws) else None
+        result[metric] = _over_seeds(by_seed) | {"interval": interval}
+    return result
+
+
+def _paired(scores: Sequence[Score], reference: Sequence[Score]) -> dict[str, Any] | None:
+    """The mean AUC less the reference method's, by a bootstrap that gives both the same subjects.
+
+    The p-value is two-sided. It treats the seeds and the sources' subjects as fixed.
+    """
+    theirs = {(score.task, score.seed): score for score in reference}
+    pairs = [(each, theirs.get((each.task, each.seed))) for each in scores]
+    matched = [(own, other) for own, other in pairs if other and other is not own]
+    if not matched:
+        return None
+    equal = np.ones(len(matched))
+    gaps = np.array([own.figures()["auc"] - other.figures()["auc"] for own, other in matched])
+    draws = _average(np.array([a.draws["auc"] - b.draws["auc"] for a, b in matched]), equal)
+    draws = draws[~np.isnan(draws)]
+    if not len(draws):
+        return None
+    tail = (1 + min((draws <= 0).sum(), (draws >= 0).sum())) / (1 + len(draws))
+    return {
+        "auc_difference": float(_average(gaps, equal)),
+        "interval": np.quantile(draws, [0.025, 0.975]).tolist(),
+        "p_value": min(1.0, 2 * float(tail)),
+    }
+
+
+@np.errstate(invalid="ignore")
+def _average(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The weighted mean of the rows, leaving out undefined values such as one class's AUC."""
+    return weights @ np.nan_to_num(rows) / (weights @ ~np.isnan(rows))
+
+
+def _pooled(scores: Sequence[Score]) -> dict[str, float]:
+    """Over all targets' subjects at once: one small site's calibration error is mostly chance."""
+    figures = []
+    for members in grouped(scores, lambda score: score.seed):
+        columns = zip(*((s.labels, s.probabilities, s.predictions) for s in members), strict=True)
+        figures.append(figures_of(*map(np.concatenate, columns)))
+    return {name: float(np.mean([each[name] for each in figures])) for name in POOLED_METRICS}
+
+
+def _published(scores: Sequence[Score]) -> dict[str, float] | None:
+    """The paper's mean over the same tasks, if it has them all."""
+    found = []
+    for score in scores:
+        source = "+".join(site.name for site in score.task.sources)
+        target = "" if score.task.resampled or score.task.folds else score.task.target.name
+        figures = score.published and published_figures(score.published, source, target)
+        if not figures:
+            return None
+        found.append(figures)
+    return {metric: float(np.mean([each[metric] for each in found])) for metric in found[0]}

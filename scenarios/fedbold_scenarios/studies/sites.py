@@ -95,11 +95,14 @@ class StudySites:
             self.cohorts[site] = cohort
         return self.cohorts[site]
 
-    def labelled(self, site: StudySite) -> LabelledCohort:
-        """A site in the role of a source."""
+    def labelled(self, site: StudySite, ids: Sequence[str] | None = None) -> LabelledCohort:
+        """Return a site's labelled subjects or, with `ids`, those among them."""
         if site not in self.labelled_cohorts:
             self.labelled_cohorts[site] = label_cohort(self.cohort(site), self._label_options(site))
-        return self.labelled_cohorts[site]
+        whole, wanted = self.labelled_cohorts[site], set(ids or ())
+        if ids is None:
+            return whole
+        return whole.take(n for n, each in enumerate(whole.cohort.ids) if each in wanted)
 
     def truth(self, site: StudySite) -> dict[str, int]:
         """The labels of a site in the role of a target, by subject."""
@@ -147,9 +150,10 @@ class StudySites:
 
     def _with_motion(self, site: StudySite, cohort: Cohort) -> Cohort:
         """Take mean framewise displacement from the table, unless the scans came with it."""
-        if any(subject.mean_fd is not None for subject in cohort.subjects):
+        column = self._label_table(site).motion_column
+        if not column or any(subject.mean_fd is not None for subject in cohort.subjects):
             return cohort
-        table, column = self._label_options(site), self._label_table(site).motion_column
+        table = self._label_options(site)
         cells = read_columns(table.table, [column], cohort.ids, table.id_column)[column]
         numbers = {subject: to_number(cell) for subject, cell in cells.items()}
         known = {each: value for each, value in numbers.items() if value is not None and value >= 0}

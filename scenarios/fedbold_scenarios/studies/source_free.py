@@ -1,15 +1,17 @@
-"""A source-free method's three stages, each reused wherever its inputs are the same."""
+"""Pretrain, train and adapt for a source-free method, reusing work whose inputs are the same."""
 
-from dataclasses import replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from fedbold_common.arrays import Arrays
-from fedbold_common.data.cohort import Cohort
+from fedbold_common.data.cohort import Cohort, LabelledCohort
 from fedbold_common.encoders.lookup import encoder_type, make_encoder
 from fedbold_common.errors import FedboldError
-from fedbold_common.learning.adaptation import AdaptOptions, SiteKnowledge, adapt, predict_unadapted
+from fedbold_common.learning.adaptation import AdaptationResult, AdaptOptions, SiteKnowledge, adapt
+from fedbold_common.learning.prediction import predict_unadapted
 from fedbold_common.learning.pretraining import pretrain, pretraining_task
 from fedbold_common.learning.training import TrainingOptions, train, train_together
 from fedbold_common.models.card import Contributor, EncoderName, Recipe
@@ -17,9 +19,45 @@ from fedbold_common.models.model_file import Model
 from fedbold_common.progress import Progress
 from fedbold_scenarios.studies.cache import WorkCache, code_digest, digest, target_digest
 from fedbold_scenarios.studies.methods import ADAPTATIONS, MOTION, SourceFreeMethod
-from fedbold_scenarios.studies.plugins import Plugin
+from fedbold_scenarios.studies.predictors import Plugin
 from fedbold_scenarios.studies.sites import StudySite, StudySites
 from fedbold_scenarios.studies.tasks import Split, StudyTask
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """A method's source model for one task and seed. Scores and checks both adapt through it."""
+
+    task: StudyTask
+    sources: Mapping[StudySite, LabelledCohort]
+    model: Model
+    options: AdaptOptions
+    covariates: dict[str, dict[str, str]]
+    progress: Progress
+
+    @property
+    def digest(self) -> str:
+        options = self.options
+        choices = options.method, options.epochs, options.seed, options.adjust
+        return digest(self.model.sha256, choices, self.covariates)
+
+    def adapt(
+        self,
+        cohort: Cohort,
+        controls: Collection[str] = (),
+        labels: Mapping[str, int] | None = None,
+        **changes: Any,
+    ) -> AdaptationResult:
+        """Adapt as the method does, but for `changes` to its `AdaptOptions`."""
+        known = SiteKnowledge(
+            # A study's site is one scanner because the study says so.
+            scanners=dict.fromkeys(cohort.ids, ""),
+            covariates=self.covariates,
+            controls=controls,
+            labels=labels or {},
+        )
+        options = replace(self.options, **changes)
+        return adapt(self.model, cohort, options, self.progress, known=known)
 
 
 class SourceFreePredictor:
@@ -28,7 +66,7 @@ class SourceFreePredictor:
     ) -> None:
         self.sites, self.cache, self.device, self.progress = sites, cache, device, progress
 
-    def check(self, method: SourceFreeMethod, task: StudyTask) -> list[StudySite]:
+    def preflight(self, method: SourceFreeMethod, task: StudyTask) -> list[StudySite]:
         """Refuse settings that cannot work. Returns the sites that the method will pretrain on."""
         encoder = self._training_options(method).encoder_name
         regions = self.sites.cohort(task.target).atlas.size
@@ -38,39 +76,52 @@ class SourceFreePredictor:
         return [] if method.pretraining == "none" else self._pretraining_sites(method, task)
 
     def answer(self, method: SourceFreeMethod, task: StudyTask, split: Split, seed: int) -> Arrays:
-        model, target = self._source_model(method, task, split, seed), split.target
+        trial, target = self.trial(method, task, split, seed), split.target
+        inputs = self._code(method), method.adaptation, trial.digest, target_digest(target)
         if plugin := self._plugin(method, seed):
-            key = digest(self._code(method), plugin.digest, model.sha256, target_digest(target))
-            return self.cache.arrays(key, lambda: plugin.adapt_and_answer(model, target))
-        if method.adaptation_settings:
-            settings = model.card.settings | method.adaptation_settings
-            model = Model(model.card.revised(settings=settings), model.weights)
+            key = digest(inputs, plugin.digest)
+            return self.cache.arrays(key, lambda: plugin.adapt_and_answer(trial.model, target))
         # Metrics need calls, so a method that is not told the prevalence takes one half.
         prevalence = (task.prevalence if method.knows_prevalence else None) or 0.5
-        epochs, covariates = method.adaptation_epochs, self._covariates(method, task)
 
         def compute() -> Arrays:
             if method.adaptation == "none":
-                answers = predict_unadapted(model, target, self.device)
+                answers = predict_unadapted(trial.model, target, self.device)
             else:
-                options = AdaptOptions(
-                    epochs=epochs,
-                    seed=seed,
-                    device=self.device,
-                    prevalence=prevalence,
-                    method="shot" if method.adaptation == "shot" else "mfe",
-                    adjust=method.adjust,
-                )
-                # A study's site is one scanner because the study says so.
-                known = SiteKnowledge(scanners=dict.fromkeys(target.ids, ""), covariates=covariates)
-                answers = adapt(model, target, options, self.progress, known=known).predictions
+                answers = trial.adapt(target, prevalence=prevalence).predictions
             assert answers.probability is not None and answers.prediction is not None
             predictions = answers.prediction.astype(np.int64)
             return {"probabilities": answers.probability.astype(float), "predictions": predictions}
 
-        inputs = model.sha256, target_digest(target), method.adaptation, epochs, seed, prevalence
-        confounds = method.adjust, covariates
-        return self.cache.arrays(digest(self._code(method), inputs, *confounds), compute)
+        return self.cache.arrays(digest(inputs, prevalence), compute)
+
+    def trial(self, method: SourceFreeMethod, task: StudyTask, split: Split, seed: int) -> Trial:
+        """Train the source model, or find it in the cache."""
+        model = self._source_model(method, task, split, seed)
+        if method.adaptation in ADAPTATIONS and method.adaptation_settings:
+            settings = model.card.settings | method.adaptation_settings
+            model = Model(model.card.revised(settings=settings), model.weights)
+        options = AdaptOptions(
+            epochs=method.adaptation_epochs,
+            seed=seed,
+            device=self.device,
+            method="shot" if method.adaptation == "shot" else "mfe",
+            adjust=method.adjust,
+        )
+        covariates = self._covariates(method, task)
+        return Trial(task, split.sources, model, options, covariates, self.progress)
+
+    def training_options_at(
+        self, method: SourceFreeMethod, site: StudySite, seed: int
+    ) -> TrainingOptions:
+        """Return how the method would train at `site`, from an encoder that has not seen it."""
+        return self._with_encoder(method, StudyTask((site,), site, str(site)), seed)
+
+    def _with_encoder(
+        self, method: SourceFreeMethod, task: StudyTask, seed: int
+    ) -> TrainingOptions:
+        parent = None if method.pretraining == "none" else self._encoder(method, task, seed)
+        return replace(self._training_options(method), parent=parent, seed=seed)
 
     def _covariates(self, method: SourceFreeMethod, task: StudyTask) -> dict[str, dict[str, str]]:
         columns = [name for name in method.adjust if name != MOTION]
@@ -113,8 +164,7 @@ class SourceFreePredictor:
     def _source_model(
         self, method: SourceFreeMethod, task: StudyTask, split: Split, seed: int
     ) -> Model:
-        parent = None if method.pretraining == "none" else self._encoder(method, task, seed)
-        options = replace(self._training_options(method), parent=parent, seed=seed)
+        options = self._with_encoder(method, task, seed)
         sources = {str(site): labelled for site, labelled in split.sources.items()}
 
         def compute() -> Model:
@@ -125,7 +175,8 @@ class SourceFreePredictor:
 
         choices = method.model_dump(include={"recipe", "privacy", "epsilon", "training_epochs"})
         scans = [labelled.sha256 for labelled in sources.values()]
-        inputs = options.encoder_name, method.settings, choices, parent and parent.sha256, seed
+        parent = options.parent and options.parent.sha256
+        inputs = options.encoder_name, method.settings, choices, parent, seed
         return self.cache.model(digest(self._code(method), "source", scans, inputs), compute)
 
     def _encoder(self, method: SourceFreeMethod, task: StudyTask, seed: int) -> Model:
@@ -139,8 +190,8 @@ class SourceFreePredictor:
             card = model.card.revised(sites=tuple(map(_contributor, sites)))
             return Model(card, model.weights)
 
-        stage = {"pretraining", "pretraining_rounds", "pretraining_seed", "settings"}
-        choices = method.model_dump(include=stage | {"pretraining_public", "pretraining_epsilon"})
+        keys = {"pretraining", "pretraining_rounds", "pretraining_seed", "settings"}
+        choices = method.model_dump(include=keys | {"pretraining_public", "pretraining_epsilon"})
         # Each seed is a fresh draw of all the privacy noise.
         noised = method.pretrains_privately and not method.pretraining_public
         choices |= {"private": method.pretrains_privately, "draw": seed if noised else None}

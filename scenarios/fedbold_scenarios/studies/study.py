@@ -9,6 +9,7 @@ from pydantic import (
     BeforeValidator,
     Field,
     JsonValue,
+    PositiveInt,
     ValidationError,
     field_validator,
     model_validator,
@@ -19,7 +20,7 @@ from fedbold_common.errors import FedboldError
 from fedbold_common.protocol.peer import check_site_name
 from fedbold_common.records import Document, Record, explain
 from fedbold_common.sharing.base import Share
-from fedbold_scenarios.studies.catalogue import study_path
+from fedbold_scenarios.studies import study_path
 from fedbold_scenarios.studies.methods import (
     SOURCE_FREE,
     Method,
@@ -28,6 +29,18 @@ from fedbold_scenarios.studies.methods import (
     known_kinds,
 )
 from fedbold_scenarios.synthetic import SyntheticSite
+
+CHECKS = {
+    "motion": "calls:motion",
+    "healthy-site": "calls:healthy_site",
+    "controls": "calls:controls",
+    "labels": "calls:labels",
+    "scanners": "scanners:scanners",
+    "audit": "models:audit",
+    "validation": "models:validation",
+    "same-people": "models:same_people",
+}
+"""Each built-in check's name, and its function in the package `checks`."""
 
 _SYNTHETIC_RANGES = {
     "subjects": (1, 10_000),
@@ -95,8 +108,31 @@ class TaskEntry(Record):
         return self
 
 
+class CheckEntry(Record):
+    """A check, which by default runs on every seed of every method that adapts as a site does."""
+
+    name: str
+    methods: Names = ()
+    sites: Names = ()
+    max_seeds: PositiveInt | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, fields: object) -> object:
+        return {"name": fields} if isinstance(fields, str) else fields
+
+    @field_validator("name")
+    @classmethod
+    def _known_check(cls, name: str) -> str:
+        if name not in CHECKS and ":" not in name:
+            raise ValueError(f"there is no check {name!r}. Use {', '.join(CHECKS)}")
+        return name
+
+
 class Study(Document):
-    format_version: int = 2
+    """An experiment: the sites, the tasks between them, the methods and the checks."""
+
+    format_version: int = 3
     title: str
     description: str = ""
     seeds: tuple[Annotated[int, Field(ge=0, le=2**31)], ...] = Field(default=(0,), min_length=1)
@@ -111,6 +147,7 @@ class Study(Document):
     methods: tuple[Method, ...] = Field(min_length=1)
     compare_with: str | None = None
     """The name of the method against which each other one gets a paired test."""
+    checks: tuple[CheckEntry, ...] = ()
 
     @model_validator(mode="before")
     @classmethod
@@ -127,15 +164,16 @@ class Study(Document):
     def _can_be_simulated(cls, sites: tuple[SyntheticSite, ...]) -> tuple[SyntheticSite, ...]:
         for site in sites:
             check_site_name(site.name)
-            for key, (least, most) in _SYNTHETIC_RANGES.items():
-                if not least <= getattr(site, key) <= most:
-                    raise ValueError(f"`{key}` of {site.name} must be from {least} to {most}")
+            for key, (low, high) in _SYNTHETIC_RANGES.items():
+                if not low <= getattr(site, key) <= high:
+                    raise ValueError(f"`{key}` of {site.name} must be from {low} to {high}")
         return sites
 
     @model_validator(mode="after")
     def _no_repeats(self) -> Self:
         lists: dict[str, Sequence[object]] = {
             "method name": [method.name for method in self.methods],
+            "check": [check.name for check in self.checks],
             "seed": self.seeds,
             "synthetic site": [site.name for site in self.synthetic],
         }
@@ -150,21 +188,55 @@ class Study(Document):
             raise ValueError(f"`compare_with` is {self.compare_with!r}, which is no method's name")
         return self
 
+    @model_validator(mode="after")
+    def _checks_have_methods(self) -> Self:
+        for check in self.checks:
+            found = {method.name for method in self.checked_methods(check)}
+            if not found or set(check.methods) - found:
+                raise ValueError(
+                    f"the check {check.name} needs `methods` of this study that are source-free "
+                    "and adapt by mfe or shot"
+                )
+        return self
+
+    def checked_methods(self, check: CheckEntry) -> list[SourceFreeMethod]:
+        """List the methods on which a check runs."""
+        return [
+            method
+            for method in self.methods
+            if isinstance(method, SourceFreeMethod)
+            and method.adaptation in ("mfe", "shot")
+            and method.name in (check.methods or [method.name])
+        ]
+
     @property
     def encoders(self) -> set[str]:
         methods = [each for each in self.methods if isinstance(each, SourceFreeMethod)]
         return {method.encoder for method in methods if method.encoder}
 
-    def narrowed(self, methods: Sequence[str] = (), seeds: Sequence[int] = ()) -> Self:
-        """The study with only these methods, and with these seeds in place of its own."""
-        names = [method.name for method in self.methods]
-        if unknown := set(methods) - set(names):
-            raise FedboldError(
-                f"The study has no method {min(unknown)!r}. Its methods are {', '.join(names)}."
-            )
-        kept = tuple(method for method in self.methods if method.name in (methods or names))
-        chosen = tuple(dict.fromkeys(seeds)) or self.seeds
-        return self.model_copy(update={"methods": kept, "seeds": chosen})
+    def narrowed(
+        self, methods: Sequence[str] = (), seeds: Sequence[int] = (), checks: Sequence[str] = ()
+    ) -> Self:
+        """Return the study with only these methods and checks, and with these seeds instead.
+
+        The check "none" leaves all checks out.
+        """
+        changes = {
+            "methods": _only(self.methods, methods, "method"),
+            "checks": () if "none" in checks else _only(self.checks, checks, "check"),
+            "seeds": tuple(dict.fromkeys(seeds)) or self.seeds,
+        }
+        return self.model_copy(update=changes)
+
+
+def _only(entries: Sequence[Any], wanted: Sequence[str], noun: str) -> tuple[Any, ...]:
+    names = [entry.name for entry in entries]
+    if unknown := set(wanted) - set(names):
+        raise FedboldError(
+            f"The study has no {noun} {min(unknown)!r}. Its {noun}s are "
+            f"{', '.join(names) or 'none'}."
+        )
+    return tuple(entry for entry in entries if entry.name in (wanted or names))
 
 
 def _spell_out(method: object, defaults: dict[str, Any]) -> object:

@@ -20,9 +20,9 @@ class StudyTask:
     sources: tuple[StudySite, ...]
     target: StudySite
     source_name: str
-    prevalence: float | None
-    subjects: int | None
-    group: str
+    prevalence: float | None = None
+    subjects: int | None = None
+    group: str = ""
     folds: int | None = None
 
     @property
@@ -71,33 +71,38 @@ def _spellings(site: StudySite) -> set[str]:
 
 def _tasks_of(entry: TaskEntry, sites: StudySites, only: Sequence[str]) -> Iterator[StudyTask]:
     sources = sites.find(entry.pairs or entry.source)
-    common = entry.prevalence, entry.subjects, entry.group
-    for site in sites.find(entry.within):
-        if not only or _spellings(site).intersection(only):
-            yield StudyTask((site,), site, f"{site} ({entry.folds} folds)", *common, entry.folds)
-    all_targets = any(name.endswith(EVERY_SITE) for name in entry.target)
     named = sites.find([name for name in entry.source if not name.endswith(EVERY_SITE)])
-    for target in sites.find(entry.pairs or entry.target):
-        unwanted = only and _spellings(target).isdisjoint(only)
-        if unwanted or (all_targets and any(map(target.is_called_like, named))):
+    targets = sites.find(entry.within or entry.pairs or entry.target)
+    if any(name.endswith(EVERY_SITE) for name in entry.target):
+        targets = [each for each in targets if not any(map(each.is_called_like, named))]
+    common = entry.prevalence, entry.subjects, entry.group
+    for target in (each for each in targets if not only or _spellings(each).intersection(only)):
+        if entry.within:
+            name = f"{target} ({entry.folds} folds)"
+            yield StudyTask((target,), target, name, *common, entry.folds)
             continue
         others = [each for each in sources if each in named or not target.is_called_like(each)]
-        if not others:
-            raise FedboldError(f"No other site is left as a source for {target}. Name one more.")
-        for source in others:
-            if sites.same_people(source, target):
-                raise FedboldError(
-                    f"The source {source} and the target {target} share a name, subject ids or "
-                    "scans, so a model may be tested on people it was trained on. Choose another "
-                    "source. If each site numbers its own subjects, put a label table in each "
-                    "site's folder, or set `site_column` under [labels]."
-                )
+        _require_other_people(others, target, sites)
         if entry.pairs:
-            for source in others:
-                yield StudyTask((source,), target, str(source), *common)
+            yield from (StudyTask((source,), target, str(source), *common) for source in others)
         else:
             name = "+".join(entry.source).replace(EVERY_SITE, "others")
             yield StudyTask(tuple(others), target, name, *common)
+
+
+def _require_other_people(
+    sources: Sequence[StudySite], target: StudySite, sites: StudySites
+) -> None:
+    if not sources:
+        raise FedboldError(f"No other site is left as a source for {target}. Name one more.")
+    for source in sources:
+        if sites.same_people(source, target):
+            raise FedboldError(
+                f"The source {source} and the target {target} share a name, subject ids or "
+                "scans, so a model may be tested on people it was trained on. Choose another "
+                "source. If each site numbers its own subjects, put a label table in each "
+                "site's folder, or set `site_column` under [labels]."
+            )
 
 
 def splits(task: StudyTask, sites: StudySites, seed: int) -> list[Split]:
@@ -105,8 +110,7 @@ def splits(task: StudyTask, sites: StudySites, seed: int) -> list[Split]:
     target = _target_cohort(task, sites, seed)
     if not task.folds:
         return [Split({site: sites.labelled(site) for site in task.sources}, target)]
-    labelled, drawn = sites.labelled(task.target), set(target.ids)
-    site = labelled.take(n for n, each in enumerate(labelled.cohort.ids) if each in drawn)
+    site = sites.labelled(task.target, target.ids)
     if (smaller := np.bincount(site.labels, minlength=2).min()) < task.folds:
         raise FedboldError(
             f"{task.target} has only {smaller} subjects in one class, too few for {task.folds} "

@@ -3,11 +3,12 @@
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from fedbold_common.data.atlases import known_atlas
 from fedbold_common.data.cohort import Classes
+from fedbold_common.errors import FedboldError
 from fedbold_common.learning.pretraining import pretraining_task
 from fedbold_common.learning.tasks import TrainTask
 from fedbold_common.models.card import DEFAULT_ENCODER
@@ -16,6 +17,7 @@ from fedbold_common.progress import Progress
 from fedbold_common.protocol.plan import DEFAULT_COLLUDING_SITES
 from fedbold_common.protocol.study import Study
 from fedbold_scenarios import simulation, synthetic
+from fedbold_scenarios.bench import BenchOptions, Figure
 from fedbold_scenarios.deployment import synthetic_deployment
 from fedbold_scenarios.synthetic import SyntheticSite
 from fedbold_server.federation.launch import carry_out, open_run
@@ -36,27 +38,22 @@ class _RoundMeter:
     def __call__(self, stage: str, done: int, total: int) -> None:
         moment, size = time.perf_counter(), self._traffic()
         # Each site validates in a step of its own, "validation at NAME".
-        stage = stage.partition(" at ")[0]
+        stage = stage.partition(" at ")[0].removeprefix("Federated ")
         if done:
             self._rounds[stage].append((moment - self._last[0], size - self._last[1]))
         self._last = (moment, size)
         self._progress(stage, done, total)
 
-    def figures(self) -> dict[str, dict[str, float]]:
-        """Megabytes are of a round, over all its sites and both ways."""
-        figures = {}
+    def figures(self) -> Iterator[Figure]:
+        """Yield each stage's median round. Its traffic is that of all its sites, both ways."""
         for stage, rounds in self._rounds.items():
             seconds, sizes = zip(*rounds, strict=True)
-            figures[stage] = {
-                "rounds": len(rounds),
-                "median_seconds": round(statistics.median(seconds), 2),
-                "slowest_seconds": round(max(seconds), 2),
-                "median_megabytes": round(statistics.median(sizes) / 1e6, 3),
-            }
-        return figures
+            note = f"the slowest of {len(rounds)} took {max(seconds):.2f} s"
+            yield Figure(f"A round of {stage}", statistics.median(seconds), "s", note=note)
+            yield Figure(f"Traffic of a round of {stage}", statistics.median(sizes) / 1e6, "MB")
 
 
-def measure_rounds(rounds: int, progress: Progress) -> dict[str, float]:
+def time_rounds(options: BenchOptions, folder: Path) -> Iterator[Figure]:
     """Time rounds of gradient pretraining, which has the largest messages.
 
     Each site has ten short scans, so there is little training, and what there is counts too.
@@ -66,18 +63,21 @@ def measure_rounds(rounds: int, progress: Progress) -> dict[str, float]:
     with synthetic_deployment(sites, atlas) as live:
         for site in sites:
             live.site(site.name).policy.path.write_text('scans = "consented"')
-        run = open_run(live.home, pretraining_task("graph", atlas, private=False, rounds=rounds))
+        task = pretraining_task("graph", atlas, private=False, rounds=options.rounds)
+        run = open_run(live.home, task)
         live.approve(run.plan)
-        meter = _RoundMeter(live.bytes_passed, progress)
+        meter = _RoundMeter(live.bytes_passed, options.progress)
         carry_out(live.home, run, Watch(progress=meter))
         reply_bytes = max(path.stat().st_size for path in live.folder.glob("A/plans/*/*.reply"))
-    [figures] = meter.figures().values()
-    return figures | {"reply_megabytes": round(reply_bytes / 1e6, 2)}
+    yield from meter.figures()
+    yield Figure("Largest reply", reply_bytes / 1e6, "MB")
 
 
-def measure_study(count: int, subjects: int, simulated: bool, progress: Progress) -> dict[str, Any]:
-    """Time what `coordinator study` does by default, among `count` synthetic sites."""
-    sites = [SyntheticSite(f"site-{number + 1:03d}", subjects) for number in range(count)]
+def time_study(options: BenchOptions, folder: Path) -> Iterator[Figure]:
+    """Time what `coordinator study` does by default, among synthetic sites."""
+    if (subjects := options.subjects or 100) < 20:
+        raise FedboldError(f"`subjects` is {subjects}, too few for a study. Give 20 or more.")
+    sites = [SyntheticSite(f"site-{number + 1:03d}", subjects) for number in range(options.sites)]
     training = TrainTask(
         encoder=DEFAULT_ENCODER,
         atlas=known_atlas("aal"),
@@ -86,11 +86,11 @@ def measure_study(count: int, subjects: int, simulated: bool, progress: Progress
     )
     roles = Roles.among([site.name for site in sites])
     study = plan_study("model", roles, training, validation_terms(None, DEFAULT_DELTA))
-    measure = _simulated_study if simulated else _real_study
-    return {"sites": count, "subjects_a_site": subjects} | measure(study, sites, progress)
+    measure = _simulated_study if options.simulated else _real_study
+    return measure(study, sites, options.progress)
 
 
-def _real_study(study: Study, sites: list[SyntheticSite], progress: Progress) -> dict[str, Any]:
+def _real_study(study: Study, sites: list[SyntheticSite], progress: Progress) -> Iterator[Figure]:
     undecided: set[str] = set()
     approved_at: list[float] = []
     with synthetic_deployment(sites, study.atlas) as live:
@@ -106,14 +106,16 @@ def _real_study(study: Study, sites: list[SyntheticSite], progress: Progress) ->
         meter = _RoundMeter(live.bytes_passed, progress)
         carry_out(live.home, run, Watch(approve_once_all_wait, meter))
         seconds = time.perf_counter() - approved_at[0]
-    return {"seconds_from_last_approval": round(seconds, 1), "stages": meter.figures()}
+    yield Figure("The whole study, from the last approval", seconds, "s")
+    yield from meter.figures()
 
 
 def _simulated_study(
     study: Study, sites: list[SyntheticSite], progress: Progress
-) -> dict[str, Any]:
+) -> Iterator[Figure]:
     cohorts = {site.name: synthetic.simulate(site, study.atlas) for site in sites}
     sizes: list[int] = []
     meter, began = _RoundMeter(lambda: sum(sizes), progress), time.perf_counter()
     simulation.simulate(study, cohorts, progress=meter, device="cpu", on_message=sizes.append)
-    return {"seconds": round(time.perf_counter() - began, 1), "stages": meter.figures()}
+    yield Figure("The whole study, with the sites in turn", time.perf_counter() - began, "s")
+    yield from meter.figures()

@@ -5,12 +5,13 @@ import re
 import statistics
 import time
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
 
 from fedbold_common.data.atlases import known_atlas
 from fedbold_common.learning.pretraining import pretraining_task
-from fedbold_common.progress import Progress
+from fedbold_scenarios.bench import BenchOptions, Figure
 from fedbold_scenarios.deployment import COORDINATOR, LocalDeployment, synthetic_deployment
 from fedbold_scenarios.synthetic import SyntheticSite
 from fedbold_server.federation.launch import open_run
@@ -34,9 +35,9 @@ class Fault:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Recovery:
     fault: Fault
-    recovery_seconds: float
+    seconds: float
     """From the fault's end until two more rounds are done, so that one lies wholly after it."""
     stopped_saying: str | None
 
@@ -55,45 +56,45 @@ def draw_faults(count: int, seed: int) -> list[Fault]:
     return faults
 
 
-def run_fault_benchmark(count: int, seed: int, progress: Progress) -> dict[str, Any]:
-    """Figures, and under "problems" every breach of what a run promises."""
-    atlas, faults = known_atlas("aal"), draw_faults(count, seed)
-    outcomes: list[Outcome] = []
+def strike_faults(options: BenchOptions, folder: Path) -> Iterator[Figure]:
+    """Measure how runs recover, and name every breach of what a run promises."""
+    count = options.faults
+    atlas, faults = known_atlas("aal"), draw_faults(count, options.seed)
+    recoveries: list[Recovery] = []
     problems, runs = [], 0
     sites = [SyntheticSite(name, subjects=20, time_points=60) for name in _SITES]
     with synthetic_deployment(sites, atlas) as live:
-        while len(outcomes) < count:
+        while len(recoveries) < count:
             runs += 1
             task = pretraining_task("connectome", atlas, rounds=_ROUNDS, epsilon=0.5)
-            trial = _Trial(live, open_run(live.home, task, publish_as=f"encoder-{runs}"))
-            while len(outcomes) < count and trial.rounds_done() < _ROUNDS - _SPARE_ROUNDS:
-                outcomes.append(trial.strike(faults[len(outcomes)]))
-                progress("Faults", len(outcomes), count)
-            problems += trial.finish()
+            run = _StruckRun(live, open_run(live.home, task, publish_as=f"encoder-{runs}"))
+            while len(recoveries) < count and run.rounds_done() < _ROUNDS - _SPARE_ROUNDS:
+                recoveries.append(run.strike(faults[len(recoveries)]))
+                options.progress("Faults", len(recoveries), count)
+            problems += run.finish()
     problems += [f"Process {pid} or a child was left." for pid in live.processes_left()]
-    problems += filter(None, map(_problem, outcomes))
-    seconds = [each.recovery_seconds for each in outcomes]
-    return {
-        "faults": dict(Counter(fault.kind for fault in faults)),
-        "runs": runs,
-        "rounds": runs * _ROUNDS,
-        "stopped_and_resumed": sum(each.stopped_saying is not None for each in outcomes),
-        "median_recovery_seconds": round(statistics.median(seconds), 1),
-        "slowest_recovery_seconds": round(max(seconds), 1),
-        "problems": problems,
-    }
+    problems += filter(None, map(_problem, recoveries))
+    seconds = [each.seconds for each in recoveries]
+    kinds = ", ".join(f"{n} {kind}" for kind, n in Counter(each.kind for each in faults).items())
+    yield Figure("Faults", count, note=kinds)
+    yield Figure("Rounds", runs * _ROUNDS)
+    yield Figure("Stopped and resumed", sum(each.stopped_saying is not None for each in recoveries))
+    yield Figure("Median recovery", statistics.median(seconds), "s")
+    yield Figure("Slowest recovery", max(seconds), "s", goal=RECOVERY_LIMIT_SECONDS)
+    note = " ".join(problems)
+    yield Figure("Broken promises", len(problems), goal=0, note=note, is_failure=bool(problems))
 
 
-def _problem(outcome: Outcome) -> str | None:
-    fault, said = outcome.fault, outcome.stopped_saying
+def _problem(recovery: Recovery) -> str | None:
+    fault, said = recovery.fault, recovery.stopped_saying
     if said is not None and fault.target not in said:
         return f"After {fault} the run stopped without naming it: {said}"
-    if outcome.recovery_seconds > RECOVERY_LIMIT_SECONDS:
-        return f"After {fault} the run took {outcome.recovery_seconds:.0f} s to go on."
+    if recovery.seconds > RECOVERY_LIMIT_SECONDS:
+        return f"After {fault} the run took {recovery.seconds:.0f} s to go on."
     return None
 
 
-class _Trial:
+class _StruckRun:
     """One run, carried out by a real `coordinator resume`."""
 
     def __init__(self, live: LocalDeployment, run: FederatedRun) -> None:
@@ -107,7 +108,7 @@ class _Trial:
     def rounds_done(self) -> int:
         return self._run.status().rounds_done
 
-    def strike(self, fault: Fault) -> Outcome:
+    def strike(self, fault: Fault) -> Recovery:
         time.sleep(fault.delay)
         self._inflict(fault)
         ended, goal, said = time.monotonic(), min(self.rounds_done() + 2, _ROUNDS), None
@@ -116,7 +117,7 @@ class _Trial:
                 said = self._run.status().note
                 self._start(_COMMAND)
             time.sleep(0.05)
-        return Outcome(fault, time.monotonic() - ended, said)
+        return Recovery(fault, time.monotonic() - ended, said)
 
     def finish(self) -> list[str]:
         """Let the run end, and check that each round was done, answered and debited once."""

@@ -1,1 +1,0 @@
-"""`scenario answers`: whether scores follow motion or the scanner, and whether calls hold."""

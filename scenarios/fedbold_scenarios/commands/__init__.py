@@ -1,1 +1,0 @@
-"""Commands. Each imports its library inside its body, so that `--help` stays quick."""
