@@ -15,6 +15,7 @@ from fedbold_common.data.cohort import Classes, Cohort, LabelledCohort
 from fedbold_common.data.options import LabelOptions, ScanOptions
 from fedbold_common.data.quality import require_distinct
 from fedbold_common.errors import FedboldError
+from fedbold_common.learning.guards import require_scans
 from fedbold_common.learning.job import Job, SiteData, run_here, unlabelled
 from fedbold_common.learning.pretraining import local_pretraining_job
 from fedbold_common.learning.training import TrainingOptions, train, training_job
@@ -122,6 +123,7 @@ def pretrain_at_site(
 
 def require_releasable(home: SiteHome, cohort: Cohort) -> None:
     """Refuse a cohort that is too small for the policy, or that counts one person twice."""
+    require_scans(cohort)
     require_distinct(cohort)
     home.policy.require_cohort_size(len(cohort))
 

@@ -1,6 +1,7 @@
 """The noise that is really added, the ledger's debit and the card's epsilon are one number."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -132,6 +133,14 @@ def test_every_noised_sum_lies_on_one_grid_whatever_the_count(encoder, plugin, m
     train(SITE, TrainingOptions(parent=pretrain({"B": OTHER.cohort}, encoder)))
     steps = np.concatenate([array.ravel() for each in sent for array in each.values()]) * 2**28
     assert np.array_equal(steps, np.rint(steps))
+
+
+def test_a_site_refuses_two_subjects_with_one_id(home, tmp_path):
+    first, second, *others = SITE.cohort.subjects
+    cohort = replace(SITE.cohort, subjects=(first, replace(second, id=first.id), *others))
+    twice = replace(SITE, cohort=cohort)
+    with pytest.raises(FedboldError, match="2 subjects have the id"):
+        train_at_site(home.path, twice, tmp_path / "m", TrainingOptions(), ScanOptions(), LABELS)
 
 
 @pytest.mark.parametrize("first", [3, 5, 7, 8])
