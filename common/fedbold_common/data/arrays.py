@@ -60,13 +60,7 @@ def cohort_from_arrays(
     if repetition_time is not None and not 0 < repetition_time <= limits.MAX_REPETITION_TIME:
         raise FedboldError("`repetition_time` is in seconds, above 0 and at most 30.")
 
-    if isinstance(atlas, str):
-        given, atlas = atlas, known_atlas(atlas)
-        if not known_by_name(given):
-            raise FedboldError(
-                f"{given} comes in a 7- and a 17-network order. For the first, pass "
-                f"`atlas={atlas.name}`."
-            )
+    atlas = _named_atlas(atlas) if isinstance(atlas, str) else atlas
     subjects = []
     for name, item, fd in zip(names, items, motion, strict=True):
         has_runs = isinstance(item, list | tuple) and len(item) and np.ndim(item[0]) == 2
@@ -81,6 +75,16 @@ def cohort_from_arrays(
         subjects.append(replace(join_runs(name, runs), mean_fd=None if np.isnan(fd) else float(fd)))
     assert atlas is not None
     return Cohort(tuple(subjects), atlas, repetition_time=repetition_time)
+
+
+def _named_atlas(name: str) -> Atlas:
+    atlas = known_atlas(name)
+    if not known_by_name(name):
+        raise FedboldError(
+            f"{name} comes in a 7- and a 17-network order. For the first, pass "
+            f"`atlas={atlas.name}`."
+        )
+    return atlas
 
 
 def _clean_array(run: ArrayLike) -> CleanRun:

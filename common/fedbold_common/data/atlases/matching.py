@@ -118,10 +118,8 @@ def _remedy(found: Atlas, expected: Atlas) -> str:
             "It names neither its regions nor its atlas. If it holds that atlas, in the atlas's "
             f"own order, add --atlas {expected.name}."
         )
-    if is_numbered(found) and name and atlas_key(name) == atlas_key(expected.name or ""):
-        cause = ONLY_COUNTS
-    else:
-        cause = ""
+    same_name = name and atlas_key(name) == atlas_key(expected.name or "")
+    cause = ONLY_COUNTS if is_numbered(found) and same_name else ""
     family = [known for known in KNOWN if not name or re.match(known.family, name)]
     versions = [
         known.other_versions[found.size] for known in family if found.size in known.other_versions

@@ -56,6 +56,17 @@ def read_sidecar(scan: ScanFile, companions: Sequence[ScanFile]) -> Sidecar:
             elif kind:
                 (outliers if kind == "outliers" else motion)[:] = displacements(path)
 
+    mean_fd = _number(fields, "MeanFramewiseDisplacement", "FDMean", "mean_fd")
+    return Sidecar(
+        repetition_time=_repetition_time(fields),
+        mean_fd=mean_displacement(motion) if mean_fd is None else mean_fd,
+        preprocessing=_preprocessing(fields),
+        removed=int(_number(fields, "NumberOfVolumesDiscardedByMotionScrubbing") or 0),
+        outliers=tuple(flag == 1 for flag in outliers),
+    )
+
+
+def _repetition_time(fields: dict[str, Any]) -> float | None:
     seconds = _number(fields, "RepetitionTime")
     if seconds is None and (hertz := _number(fields, "SamplingFrequency")):
         seconds = 1 / hertz
@@ -63,14 +74,7 @@ def read_sidecar(scan: ScanFile, companions: Sequence[ScanFile]) -> Sidecar:
         raise FedboldError(
             f"its sidecar gives a repetition time of {seconds:g}. State it in seconds."
         )
-    mean_fd = _number(fields, "MeanFramewiseDisplacement", "FDMean", "mean_fd")
-    return Sidecar(
-        repetition_time=seconds and round(seconds, 3),
-        mean_fd=mean_displacement(motion) if mean_fd is None else mean_fd,
-        preprocessing=_preprocessing(fields),
-        removed=int(_number(fields, "NumberOfVolumesDiscardedByMotionScrubbing") or 0),
-        outliers=tuple(flag == 1 for flag in outliers),
-    )
+    return seconds and round(seconds, 3)
 
 
 def _kind(path: Path) -> str | None:

@@ -72,12 +72,7 @@ def parse_grid(table: Sequence[Row]) -> Grid:
     regions, row_names = _region_columns(body, values, is_text, names if header else None)
     other_statistics = _other_statistics(header)
     regions = [column for column in regions if column not in other_statistics]
-    for row, column in zip(*np.nonzero(is_text), strict=True):
-        if column in regions:
-            raise FedboldError(
-                f"line {lines[row] + 1}, column {column + 1} holds {body[row][column][:40]!r}, "
-                "which is not a plain number. Write it without units or thousands marks, or as n/a."
-            )
+    _refuse_text(body, lines, is_text, regions)
     if not all_plain:
         _refuse_thousands_marks(body, regions)
     if header and (blank := [column + 1 for column in regions if not names[column]]):
@@ -261,6 +256,17 @@ def _other_statistics(header: Row) -> set[int]:
     kinds = {column: each[1].lower() for column, each in found.items() if each}
     mean = next((kind for kind in ("mean", "nzmean") if kind in kinds.values()), None)
     return {column for column, kind in kinds.items() if mean and kind != mean}
+
+
+def _refuse_text(
+    body: list[Row], lines: list[int], is_text: np.ndarray, regions: list[int]
+) -> None:
+    for row, column in np.argwhere(is_text):
+        if column in regions:
+            raise FedboldError(
+                f"line {lines[row] + 1}, column {column + 1} holds {body[row][column][:40]!r}, "
+                "which is not a plain number. Write it without units or thousands marks, or as n/a."
+            )
 
 
 def _refuse_thousands_marks(body: list[Row], regions: list[int]) -> None:

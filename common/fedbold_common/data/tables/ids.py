@@ -67,34 +67,18 @@ def match_rows(ids: Sequence[str], column: Sequence[str]) -> dict[str, set[int]]
     longest number. No row is given to two ids.
     """
     keys = [() if is_missing(cell) else id_key(cell) for cell in column]
-    by_key: dict[tuple[str, ...], set[int]] = defaultdict(set)
-    by_number: dict[str | None, set[int]] = defaultdict(set)
-    by_label: dict[str, set[int]] = defaultdict(set)
-    for row, key in enumerate(keys):
-        if key:
-            by_label[_bids_label(column[row])].add(row)
-            by_key[key].add(row)
-            by_number[id_number(column[row])].add(row)
 
-    found = {}
-    for each in ids:
-        key, number = id_key(each), id_number(each)
-        found[each] = set(by_key[key])
-        if not found[each] and each.startswith("sub-") and len(_bids_label(each)) > 4:
-            found[each] |= by_label[_bids_label(each)]
-        if number:
-            found[each] |= by_number[number] if key == (number,) else by_key[number,]
+    def names_several(subject: str, rows: set[int]) -> bool:
+        return len({keys[row] for row in rows} - {(id_number(subject),)}) > 1
+
+    found = _candidate_rows(ids, column, keys)
     claims = Counter(row for rows in found.values() for row in rows)
-    for each, rows in found.items():
-        people = {keys[row] for row in rows} - {(id_number(each),)}
-        if len(people) > 1 or any(claims[row] > 1 for row in rows):
-            exact = {row for row in rows if column[row].strip() == each}
-            found[each] = exact or by_key[id_key(each)] or rows
-    found = {each: rows for each, rows in found.items() if rows}
-
     owners: dict[int, str] = {}
     for each, rows in found.items():
-        if len({keys[row] for row in rows} - {(id_number(each),)}) > 1:
+        if names_several(each, rows) or any(claims[row] > 1 for row in rows):
+            exact = {row for row in rows if column[row].strip() == each}
+            rows = found[each] = exact or {row for row in rows if keys[row] == id_key(each)} or rows
+        if names_several(each, rows):
             raise FedboldError(
                 f"the scan {each} could be any of {some(sorted({column[row] for row in rows}))}. "
                 "Spell the ids as the file names do."
@@ -105,4 +89,26 @@ def match_rows(ids: Sequence[str], column: Sequence[str]) -> dict[str, set[int]]
                     f"the id {column[row]} fits two scans, {owners[row]} and {each}. Spell the ids "
                     "as the file names do or, if these are one person, name the files as runs."
                 )
+    return {each: rows for each, rows in found.items() if rows}
+
+
+def _candidate_rows(
+    ids: Sequence[str], column: Sequence[str], keys: Sequence[tuple[str, ...]]
+) -> dict[str, set[int]]:
+    by_key: dict[tuple[str, ...], set[int]] = defaultdict(set)
+    by_number: dict[str | None, set[int]] = defaultdict(set)
+    by_label: dict[str, set[int]] = defaultdict(set)
+    for row, key in enumerate(keys):
+        if key:
+            by_label[_bids_label(column[row])].add(row)
+            by_key[key].add(row)
+            by_number[id_number(column[row])].add(row)
+    found = {}
+    for each in ids:
+        key, number = id_key(each), id_number(each)
+        found[each] = set(by_key[key])
+        if not found[each] and each.startswith("sub-") and len(_bids_label(each)) > 4:
+            found[each] |= by_label[_bids_label(each)]
+        if number:
+            found[each] |= by_number[number] if key == (number,) else by_key[number,]
     return found
