@@ -7,16 +7,39 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 from filelock import FileLock
+from pydantic import AwareDatetime, ConfigDict, Field
 
-from fedbold_client.trust._memory import Memory
 from fedbold_common import files
 from fedbold_common.models.model_file import Model
-from fedbold_common.protocol.registry_format import MODEL_SUFFIX, Withdrawal, sha256_of
+from fedbold_common.protocol.registry_format import MODEL_SUFFIX, Catalogue, Withdrawal, sha256_of
+from fedbold_common.records import Document, Hex32
 
 MEMORY_FILE = "registry.json"
 _MODELS = "models"
+
+
+class Memory(Document):
+    """What a site remembers about its registry between commands."""
+
+    model_config = ConfigDict(frozen=False)
+    max_bytes: ClassVar[int] = 64 * 2**20
+
+    format_version: int = 2
+    location: str
+    first_root: str
+    ca_certificate: str | None = None
+    checked_at: AwareDatetime | None = None
+    catalogue: Catalogue = Field(default_factory=Catalogue)
+    fetched: dict[str, Hex32] = Field(default_factory=dict)
+    withdrawn: dict[Hex32, Withdrawal] = Field(default_factory=dict)
+    """Only ever grows, whatever is pinned later."""
+
+    @property
+    def fingerprint(self) -> str:
+        return sha256_of(self.first_root.encode())
 
 
 @dataclass(frozen=True)

@@ -16,9 +16,8 @@ from pathlib import Path
 from fedbold_client.identity import KeyStore
 from fedbold_client.trust import errors
 from fedbold_client.trust._cards import SignedCard, collect_cards, known_cards
-from fedbold_client.trust._memory import Memory
 from fedbold_client.trust._source import Source, normalise_location
-from fedbold_client.trust._store import MEMORY_FILE, Store, lock, open_store
+from fedbold_client.trust._store import MEMORY_FILE, Memory, Store, lock, open_store
 from fedbold_client.trust._verifier import Verifier
 from fedbold_common import files
 from fedbold_common.models.model_file import Model

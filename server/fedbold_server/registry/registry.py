@@ -33,8 +33,13 @@ from fedbold_common.protocol.registry_format import (
 from fedbold_common.records import Document, Hex32, now
 from fedbold_server.registry._keys import ROLES, KeyFile
 from fedbold_server.registry._metadata import ROOT_LIFETIME, TARGETS_LIFETIME, Repository
-from fedbold_server.registry._publishing import listing_of, require_publishable, require_same_sort
-from fedbold_server.registry._withdrawing import cascade, refuse_withdrawn
+from fedbold_server.registry._rules import (
+    cascade,
+    listing_of,
+    refuse_withdrawn,
+    require_publishable,
+    require_same_sort,
+)
 
 DEFAULT_DAYS = 90.0
 MAX_REASON_LENGTH = 300

@@ -42,6 +42,22 @@ class Listing:
     passed_over: dict[Path, str] = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)
 
+    def note_other_output(self, file: ScanFile, expected: bool) -> None:
+        """Record a file whose name says that it is no scan. An `expected` one goes unmentioned."""
+        if file.is_bids:
+            self.without_scan[file.subject] = "none of its files is a region time series"
+        if not expected:
+            self.passed_over[file.path] = "not a scan, by its name"
+
+    def note_unread_format(self, file: ScanFile) -> None:
+        """Record a file that might hold a scan, in a format that has no reader."""
+        path = file.path
+        if file.by_tool or path.name.lower().endswith(_PACKED):
+            self.passed_over[path] = "a format that fedbold does not read"
+            is_table = cells.is_workbook(path) or is_other_output(path)
+            if re.search(r"\d", file.subject) and (file.by_tool or not is_table):
+                self.without_scan[file.subject] = f"{path.name} is in a format that is not read"
+
 
 def walk(root: Path) -> Iterator[Path]:
     """Every visible file under `root`, outside earlier run folders, in a fixed order."""
@@ -93,10 +109,7 @@ def find_scans(root: Path, options: ScanOptions) -> Listing:
         try:
             if choice is not None:
                 _choose(listing, flag, value_of, choice)
-            if flag == "variant":
-                _require_one_variant(listing.scans, pooled="all" in (choice or "").split(","))
-            elif choice is None:
-                _require_one(listing.scans, flag, value_of, per_subject=flag == "session")
+            _require_no_mixture(listing.scans, flag, value_of, choice)
         except FedboldError as error:
             listing.errors.append(f"{root}: {error}")
     for file in listing.scans:  # Whoever still has a scan has lost nothing.
@@ -117,28 +130,24 @@ def _sort_files(paths: list[Path], pattern: str | None, is_folder: bool) -> List
     }
     for file in files:
         path, suffix = file.path, scan_suffix(file.path)
-        is_other = suffix == ".json" or (suffix in SCAN_SUFFIXES and is_other_output(path))
-        if is_other:
+        is_chosen = not pattern or path.match(pattern)
+        if suffix == ".json" or (suffix in SCAN_SUFFIXES and is_other_output(path)):
             listing.companions[file.subject].append(file)
-        if (pattern and not path.match(pattern)) or (is_other and not is_folder):
+            if is_chosen and is_folder:
+                listing.note_other_output(file, expected=suffix == ".json" or file.is_bids)
+        elif not is_chosen:
             continue
-        has_series = file.subject in with_tool_series
-        is_derivative = suffix in SCAN_SUFFIXES and has_series and names_other_content(path)
-        if is_other or (is_derivative and not file.by_tool and not pattern):
-            is_bids = file.subject.startswith("sub-")
-            if is_bids:
-                listing.without_scan[file.subject] = "none of its files is a region time series"
-            if suffix != ".json" and not (is_bids and is_other):
-                listing.passed_over[path] = "not a scan, by its name"
-        elif suffix in SCAN_SUFFIXES:
-            # XCP-D writes each run as CIFTI and as a table.
-            if suffix != ".ptseries.nii" or (file.subject, file.run, file.atlas) not in as_table:
-                listing.scans.append(file)
-        elif file.by_tool or path.name.lower().endswith(_PACKED):
-            listing.passed_over[path] = "a format that fedbold does not read"
-            is_table = cells.is_workbook(path) or is_other_output(path)
-            if re.search(r"\d", file.subject) and (file.by_tool or not is_table):
-                listing.without_scan[file.subject] = f"{path.name} is in a format that is not read"
+        elif suffix not in SCAN_SUFFIXES:
+            listing.note_unread_format(file)
+        elif (
+            file.subject in with_tool_series
+            and not (file.by_tool or pattern)
+            and names_other_content(path)
+        ):
+            listing.note_other_output(file, expected=False)
+        # XCP-D writes each run as CIFTI and as a table.
+        elif suffix != ".ptseries.nii" or (file.subject, file.run, file.atlas) not in as_table:
+            listing.scans.append(file)
     return listing
 
 
@@ -165,10 +174,16 @@ def _choose(listing: Listing, flag: str, value_of: ValueOf, choice: str) -> None
     listing.scans = kept
 
 
-def _require_one_variant(scans: list[ScanFile], pooled: bool) -> None:
-    """All scans must be processed alike, but only a subject's own acquisitions compete."""
-    _require_one(scans, "variant", lambda file: file.variant(ACQUISITION_KEYS), per_subject=False)
-    _require_one(scans, "variant", lambda file: file.variant(["acq"] * pooled), per_subject=True)
+def _require_no_mixture(
+    scans: list[ScanFile], flag: str, value_of: ValueOf, choice: str | None
+) -> None:
+    if flag == "variant":
+        # All scans must be processed alike, but only a subject's own acquisitions compete.
+        pooled = ["acq"] if "all" in (choice or "").split(",") else []
+        _require_one(scans, flag, lambda file: file.variant(ACQUISITION_KEYS), per_subject=False)
+        _require_one(scans, flag, lambda file: file.variant(pooled), per_subject=True)
+    elif choice is None:
+        _require_one(scans, flag, value_of, per_subject=flag == "session")
 
 
 def _require_one(scans: list[ScanFile], flag: str, value_of: ValueOf, per_subject: bool) -> None:

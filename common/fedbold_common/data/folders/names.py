@@ -50,6 +50,10 @@ class ScanFile:
         return self.entities.get("atlas")
 
     @property
+    def is_bids(self) -> bool:
+        return self.subject.startswith("sub-")
+
+    @property
     def run(self) -> tuple[str, ...]:
         return tuple(self.entities.get(key, "").lstrip("0") for key in (*_RUN_KEYS, "acq"))
 
@@ -107,8 +111,13 @@ def parse_name(path: Path) -> ScanFile:
     stem = re.sub(r"^ROISignals_", "", stem, flags=re.I)
     stem = re.sub(r"_rois_(?!time)(?=[^_]+(?:_|$))", "_atlas-", stem, flags=re.I)
     stem = re.sub(r"(^|_)(run|ses)(?:sion)?[-_]?(\d+)(?=_|$)", r"\1\2-\3", stem, flags=re.I)
-    is_bids = stem.lower().startswith("sub-")
+    subject, entities = _split_stem(stem)
+    return ScanFile(path, subject or subject_folder(path).name, entities, by_tool)
 
+
+def _split_stem(stem: str) -> tuple[str, dict[str, str]]:
+    """The subject's id, and the entities. Words that are neither stand under the empty key."""
+    is_bids = stem.lower().startswith("sub-")
     words: list[str] = []
     rest: list[str] = []
     entities: dict[str, str] = {}
@@ -129,7 +138,7 @@ def parse_name(path: Path) -> ScanFile:
             entities["atlas"] = word
         elif word and not re.fullmatch(_FILLER, word, re.I):
             entities[""] = f"{entities.get('', '')}_{word}".lstrip("_")
-    return ScanFile(path, "_".join(words) or subject_folder(path).name, entities, by_tool)
+    return "_".join(words), entities
 
 
 def subject_folder(path: Path) -> Path:

@@ -7,7 +7,7 @@ import numpy as np
 
 from fedbold_common.data import limits
 from fedbold_common.data.cells import decoding
-from fedbold_common.data.formats.grid import Grid, NotAScan
+from fedbold_common.data.formats.grid import Grid, NotAScanError
 from fedbold_common.data.formats.text import parse_grid
 from fedbold_common.data.messages import some
 from fedbold_common.data.options import Rows
@@ -59,7 +59,7 @@ def read_mat(path: Path, variable: str | None) -> Grid:
             and sum(n > 1 for n in shape) > 1
         }
         if not matrices:
-            raise NotAScan("no matrix outside a struct or cell", certain=False)
+            raise NotAScanError("no matrix outside a struct or cell", certain=False)
         name = variable or ("ROISignals" if len(matrices) > 1 else next(iter(matrices)))
         if name not in matrices:
             raise FedboldError(
@@ -97,7 +97,7 @@ def read_cifti(path: Path) -> Grid:
         image = cifti2.Cifti2Image.from_filename(path)
         time, parcels = map(image.header.get_axis, range(2))
         if not isinstance(time, cifti2.SeriesAxis) or not isinstance(parcels, cifti2.ParcelsAxis):
-            raise NotAScan("other CIFTI data", certain=True)
+            raise NotAScanError("other CIFTI data", certain=True)
         limits.require_small_series(*image.shape)
         is_stated = time.unit == "SECOND" and 0 < time.step <= limits.MAX_REPETITION_TIME
         return Grid(

@@ -27,7 +27,7 @@ class Grid:
     repetition_time: float | None = None
 
 
-class NotAScan(FedboldError):
+class NotAScanError(FedboldError):
     """The file is something else. `certain` means that it cannot be a damaged scan either."""
 
     def __init__(self, kind: str, certain: bool) -> None:

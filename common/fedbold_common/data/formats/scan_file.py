@@ -8,7 +8,7 @@ from fedbold_common.data.cells import require_readable
 from fedbold_common.data.cohort import is_connectivity
 from fedbold_common.data.folders.names import scan_suffix
 from fedbold_common.data.formats import binary, text
-from fedbold_common.data.formats.grid import CONNECTIVITY, Grid, NotAScan
+from fedbold_common.data.formats.grid import CONNECTIVITY, Grid, NotAScanError
 from fedbold_common.data.options import Rows
 
 
@@ -29,5 +29,5 @@ def read_grid(path: Path, variable: str | None = None) -> Grid:
             grid = text.read_text_grid(path)
     names = grid.column_names
     if is_connectivity(grid.values) or (names and names == grid.row_names and not positions(names)):
-        raise NotAScan(CONNECTIVITY, certain=True)
+        raise NotAScanError(CONNECTIVITY, certain=True)
     return grid

@@ -12,7 +12,7 @@ from fedbold_common.data import cells, limits
 from fedbold_common.data.atlases.headers import positions
 from fedbold_common.data.atlases.known import are_known_regions
 from fedbold_common.data.cells import filled, to_number
-from fedbold_common.data.formats.grid import CONNECTIVITY, Grid, NotAScan
+from fedbold_common.data.formats.grid import CONNECTIVITY, Grid, NotAScanError
 from fedbold_common.data.formats.number_rows import NumberRow, split_scan
 from fedbold_common.data.tables.ids import is_id_header
 from fedbold_common.errors import FedboldError
@@ -31,7 +31,7 @@ def read_text_grid(path: Path) -> Grid:
     if cells.is_workbook(path):
         sheets = [rows for rows in cells.read_sheets(path).values() if any(map(filled, rows))]
         if len(sheets) != 1:
-            raise NotAScan(f"{len(sheets)} sheets with content", certain=False)
+            raise NotAScanError(f"{len(sheets)} sheets with content", certain=False)
         width = max(map(len, sheets[0]))
         limits.require_small_series(len(sheets[0]), width)
         return parse_grid([row + [""] * (width - len(row)) for row in sheets[0]])
@@ -51,7 +51,7 @@ def parse_grid(table: Sequence[Row]) -> Grid:
     _refuse_subject_table(rows)
     start = next((n for n, row in enumerate(rows) if _is_data(row)), None)
     if start is None:
-        raise NotAScan("no table of numbers", certain=False)
+        raise NotAScanError("no table of numbers", certain=False)
     if rows[start][0] == "#":  # numpy.savetxt puts this before a header.
         rows[start] = rows[start][1:]
     lines = _body_lines(rows, start)
@@ -95,7 +95,7 @@ def _refuse_subject_table(rows: list[Row]) -> None:
             if len(set(filled(below))) > max(1, len(below) // 10):
                 # In a wide table, a bare `id` may only number the time points.
                 certain = cells.name_key(cell) != "id" or len(row) < 10
-                raise NotAScan("a table of subjects", certain)
+                raise NotAScanError("a table of subjects", certain)
 
 
 def _is_data(row: Row) -> bool:
@@ -132,7 +132,7 @@ def _common_width(rows: list[Row], lines: list[int]) -> int:
     lengths = {line: _length(rows[line]) for line in lines}
     width = max(lengths.values())
     if len(lines) > 4 and set(np.diff([*lengths.values()][1:])) in ({1}, {-1}):
-        raise NotAScan(CONNECTIVITY, certain=True)
+        raise NotAScanError(CONNECTIVITY, certain=True)
     if any(len(rows[line]) < width for line in lines):
         usual = Counter(lengths.values()).most_common(1)[0][0]
         odd = next(n for n in lines if lengths[n] > usual or len(rows[n]) < usual)

@@ -1,5 +1,6 @@
 """One scan file as a run: turned the right way, matched to the atlas, censored and z-scored."""
 
+import re
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -9,7 +10,14 @@ import numpy as np
 from fedbold_common.data import limits
 from fedbold_common.data.atlases.geometry import has_geometry
 from fedbold_common.data.atlases.headers import Header, ImageAtlas, identify
-from fedbold_common.data.atlases.known import ABSENT, locate, narrows
+from fedbold_common.data.atlases.known import (
+    ABSENT,
+    KNOWN,
+    are_known_regions,
+    known_by_name,
+    locate,
+    narrows,
+)
 from fedbold_common.data.atlases.mapping import Projection
 from fedbold_common.data.atlases.matching import match
 from fedbold_common.data.cells import require_readable
@@ -21,8 +29,10 @@ from fedbold_common.data.formats.sidecars import Sidecar
 from fedbold_common.data.messages import about
 from fedbold_common.data.options import Rows, ScanOptions, parse_columns
 from fedbold_common.data.series.cleaning import CleanRun, clean
-from fedbold_common.data.series.orientation import find_rows, likely_sizes
 from fedbold_common.errors import FedboldError
+
+_CLEARLY_SMOOTHER = 1.25
+_CENTRED = 0.005
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -53,8 +63,10 @@ def arrange(
     """A file's own values as time points by regions, with NaN for missing ones."""
     name = options.atlas if narrows(options.atlas, file.atlas) else file.atlas or options.atlas
     image = _atlas_image(file, options)
-    sizes = {image.atlas.size} if image else likely_sizes(grid, name, expected)
-    if (grid.rows or options.rows or find_rows(grid, sizes, file.by_tool, options)) is Rows.REGIONS:
+    sizes = {image.atlas.size} if image else _likely_sizes(grid, name, expected)
+    if (
+        grid.rows or options.rows or _find_rows(grid, sizes, file.by_tool, options)
+    ) is Rows.REGIONS:
         grid = Grid(grid.values.T, grid.row_names, grid.column_names, grid.are_codes)
     width = grid.values.shape[1]
     chosen = parse_columns(options.columns) if options.columns else None
@@ -124,3 +136,68 @@ def _read_atlas_image(path: Path, modified: int) -> ImageAtlas:
     from fedbold_common.data.formats.label_images import read_label_file, table_beside
 
     return read_label_file(path, table_beside(path)).as_atlas()
+
+
+def _find_rows(grid: Grid, sizes: set[int], by_tool: bool, options: ScanOptions) -> Rows:
+    """Go by region names, then by the atlas's size, then by the signal. Refuse any doubt."""
+    if _names_regions(grid.column_names):
+        return Rows.TIME
+    if _names_regions(grid.row_names):
+        return Rows.REGIONS
+    rows, columns = grid.values.shape
+    as_written = by_tool and grid.column_names and not grid.row_names
+    if rows != columns and columns in sizes:
+        return Rows.TIME
+    signal = _rows_by_signal(grid.values)
+    if rows == columns:
+        is_time = by_tool and signal is Rows.TIME
+    elif sizes and not options.columns:
+        # Where neither side fits, the region count is refused later.
+        return Rows.REGIONS if rows in sizes and signal is not Rows.TIME else Rows.TIME
+    elif signal is None:
+        is_tall = rows > columns and rows != KNOWN[0].sizes[0]
+        is_time = is_tall or bool(by_tool or options.columns or grid.column_names)
+    else:
+        is_time = signal is Rows.TIME or bool(as_written)
+    if not is_time:
+        raise FedboldError(
+            "it names no regions and may be transposed. Say what its rows are with --rows time or "
+            "--rows regions, or add a header of region names."
+        )
+    return Rows.TIME
+
+
+def _likely_sizes(grid: Grid, name: str | None, expected: Atlas | None) -> set[int]:
+    """How many regions the file should have, by its own atlas or else by the one needed."""
+    if known := known_by_name(name):
+        return {next((size for size in known.sizes if size in grid.values.shape), known.sizes[0])}
+    in_name = {int(number) for number in re.findall(r"\d+", name or "")} & set(grid.values.shape)
+    return in_name or ({expected.size} if expected else set())
+
+
+def _names_regions(names: list[str] | None) -> bool:
+    """Whether these are names or codes, not a count of places, volumes or seconds."""
+    if not names:
+        return False
+    if are_known_regions(names):
+        return True
+    return len({re.sub(r"[\d\W_]", "", name) for name in names}) > 1
+
+
+def _rows_by_signal(values: np.ndarray) -> Rows | None:
+    """Time is the way along which the values were centred or, failing that, change less."""
+    values = np.where(np.isfinite(values), values, 0.0)
+    values /= np.abs(values).max(initial=1.0)
+    offsets, steps = [], []
+    for axis in (0, 1):
+        spread = values.std(axis=axis)
+        if not spread.any():
+            return None
+        offsets.append(np.median(np.abs(values.mean(axis=axis))[spread > 0] / spread[spread > 0]))
+        step = np.abs(np.diff(values, axis=axis))
+        steps.append(np.median(step[step > 0]))
+    if min(offsets) < _CENTRED < max(offsets):
+        return Rows.TIME if offsets[0] < offsets[1] else Rows.REGIONS
+    if max(steps) > _CLEARLY_SMOOTHER * min(steps):
+        return Rows.TIME if steps[0] < steps[1] else Rows.REGIONS
+    return None

@@ -9,7 +9,7 @@ import numpy as np
 
 from fedbold_common.data.cohort import Atlas, Subject
 from fedbold_common.data.folders.names import ScanFile, subject_folder
-from fedbold_common.data.formats.grid import NotAScan
+from fedbold_common.data.formats.grid import NotAScanError
 from fedbold_common.data.formats.scan_file import read_grid
 from fedbold_common.data.formats.sidecars import read_sidecar
 from fedbold_common.data.options import ScanOptions
@@ -44,11 +44,20 @@ def read_subject(
                 raise FedboldError("its name holds characters that cannot be shown. Rename it.")
             runs.append(read_run(file, read_sidecar(file, companions), options, atlas))
         except FedboldError as error:
-            if isinstance(error, NotAScan) and _may_pass_over(file, error):
-                reading.passed_over.append((file.path, error.kind))
+            if kind := _kind_to_pass_over(file, error):
+                reading.passed_over.append((file.path, kind))
             else:
                 reading.errors.append((file.path, str(error)))
+    for run in _distinct_runs(runs, reading):
+        if reason := unusable_reason(run, options):
+            reading.unusable.append((run, reason))
+        else:
+            reading.runs.append(run)
+    return reading
 
+
+def _distinct_runs(runs: Sequence[ScanRun], reading: SubjectFiles) -> list[ScanRun]:
+    """The runs less their copies and rivals, which are noted in `reading`."""
     distinct: list[ScanRun] = []
     for run in runs:
         copied = next((each for each in distinct if is_same_scan(each.series, run.series)), None)
@@ -63,12 +72,7 @@ def read_subject(
             reading.errors.append((run.file.path, _same_id(rival)))
         else:
             distinct.append(run)
-    for run in distinct:
-        if reason := unusable_reason(run, options):
-            reading.unusable.append((run, reason))
-        else:
-            reading.runs.append(run)
-    return reading
+    return distinct
 
 
 def other_content(file: ScanFile, options: ScanOptions) -> str | None:
@@ -77,17 +81,16 @@ def other_content(file: ScanFile, options: ScanOptions) -> str | None:
         if not file.by_tool:
             read_grid(file.path, options.variable)
     except FedboldError as error:
-        if isinstance(error, NotAScan) and _may_pass_over(file, error):
-            return error.kind
+        return _kind_to_pass_over(file, error)
     return None
 
 
-def _may_pass_over(file: ScanFile, error: NotAScan) -> bool:
-    """A file that may be someone's damaged scan stops the command instead."""
-    if file.by_tool:
-        return False
+def _kind_to_pass_over(file: ScanFile, error: FedboldError) -> str | None:
+    """What the file holds, or None if it may be a damaged scan, which stops the command."""
+    if file.by_tool or not isinstance(error, NotAScanError):
+        return None
     is_note = file.path.suffix.lower() in (".txt", ".xlsx") and not re.search(r"\d", file.subject)
-    return error.certain or is_note
+    return error.kind if error.certain or is_note else None
 
 
 def _same_id(other: ScanRun) -> str:
