@@ -18,7 +18,7 @@ from fedbold._target import AdaptedTarget, control_ids, knowledge
 from fedbold_common.data.arrays import label_with
 from fedbold_common.data.atlases import map_cohort
 from fedbold_common.data.cohort import Atlas, LabelledCohort
-from fedbold_common.data.quality.fit import fit_warnings
+from fedbold_common.data.quality.findings import fit_warnings
 from fedbold_common.encoder_names import BUILT_IN_ENCODERS
 from fedbold_common.errors import FedboldError
 from fedbold_common.learning.adaptation import AdaptOptions, adapt

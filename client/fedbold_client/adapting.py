@@ -31,7 +31,7 @@ from fedbold_common.arrays import Checkpoint
 from fedbold_common.data.cohort import Cohort
 from fedbold_common.data.labels import read_labels
 from fedbold_common.data.options import ScanOptions
-from fedbold_common.data.quality.fit import fit_warnings
+from fedbold_common.data.quality.findings import fit_warnings
 from fedbold_common.data.scans import read_cohort
 from fedbold_common.encoders.lookup import encoder_of
 from fedbold_common.errors import FedboldError

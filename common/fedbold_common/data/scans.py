@@ -27,7 +27,7 @@ from fedbold_common.data.series.subjects import (
     read_subject,
 )
 from fedbold_common.data.tables.ids import sort_key
-from fedbold_common.data.tables.motion import read_motion
+from fedbold_common.data.tables.subjects import read_motion
 from fedbold_common.errors import FedboldError
 from fedbold_common.memory import require_memory
 from fedbold_common.progress import Progress, silent

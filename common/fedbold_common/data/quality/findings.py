@@ -1,9 +1,12 @@
-"""The warnings that reading a cohort gives."""
+"""The warnings about a cohort: of itself, and against the scans that a model learnt from."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Protocol
 
 from fedbold_common.data.atlases.known import KNOWN, is_numbered, locate, narrows
+from fedbold_common.data.cells import name_key
 from fedbold_common.data.cohort import Atlas, Cohort
 from fedbold_common.data.messages import counted, some
 from fedbold_common.data.quality.outliers import outliers
@@ -74,3 +77,34 @@ def _lookalikes(ids: Sequence[str]) -> list[str]:
         number = id_number(each) or ""
         groups[(number,) if len(number) > 4 else id_key(each)].append(each)
     return [each for group in groups.values() if len(group) > 1 for each in group]
+
+
+class ModelFacts(Protocol):
+    """What a model's card says of the scans that it learnt from."""
+
+    @property
+    def atlas(self) -> Atlas: ...
+
+    @property
+    def repetition_time(self) -> float | None: ...
+
+    @property
+    def preprocessing(self) -> str | None: ...
+
+
+def fit_warnings(cohort: Cohort, card: ModelFacts) -> list[str]:
+    """Differences that both sides record. Reading has already dealt with the atlas."""
+    warnings = []
+    ours, theirs = cohort.repetition_time, card.repetition_time
+    if ours and theirs and not math.isclose(ours, theirs, rel_tol=0.1):
+        warnings.append(
+            f"The repetition time is {ours:g} s here and {theirs:g} s in the model's scans. "
+            "The model may do worse here: check it on labelled scans."
+        )
+    here, there = cohort.preprocessing, card.preprocessing
+    if here and there and name_key(here) != name_key(there):
+        warnings.append(
+            f"The preprocessing is {here!r} here and {there!r} in the model's scans. "
+            "If these differ, the model may do worse here: check it on labelled scans."
+        )
+    return warnings
