@@ -18,7 +18,9 @@ _MODULES = {
     "fedbold_common.encoders.interface": ["Encoder"],
     "fedbold_common.encoders.settings": ["EncoderSettings"],
     "fedbold_common.errors": ["FedboldError"],
+    "fedbold_common.job": ["Job"],
     "fedbold_common.models.model_file": ["Model"],
+    "fedbold_common.privacy.mechanism": ["Sum"],
     "fedbold_common.sharing.baselines": ["SourceForest", "SourceSVM"],
     "fedbold_common.sharing.jda": ["JDA", "TCA"],
     "fedbold_common.sharing.propagation": ["DALSC"],
@@ -32,11 +34,13 @@ __all__ = [
     "Encoder",
     "EncoderSettings",
     "FedboldError",
+    "Job",
     "Model",
     "SiteScans",
     "SourceForest",
     "SourceFreeClassifier",
     "SourceSVM",
+    "Sum",
     "ThreeWayJDA",
     "audit",
     "connectivity",
@@ -52,7 +56,9 @@ if TYPE_CHECKING:
     from fedbold_common.encoders.interface import Encoder
     from fedbold_common.encoders.settings import EncoderSettings
     from fedbold_common.errors import FedboldError
+    from fedbold_common.job import Job
     from fedbold_common.models.model_file import Model
+    from fedbold_common.privacy.mechanism import Sum
     from fedbold_common.sharing.baselines import SourceForest, SourceSVM
     from fedbold_common.sharing.jda import JDA, TCA
     from fedbold_common.sharing.propagation import DALSC

@@ -15,8 +15,8 @@ from fedbold_common.data.cohort import Classes, Cohort, LabelledCohort
 from fedbold_common.data.options import LabelOptions, ScanOptions
 from fedbold_common.data.quality import require_distinct
 from fedbold_common.errors import FedboldError
+from fedbold_common.job import Job, SiteData, run_here, unlabelled
 from fedbold_common.learning.guards import require_scans
-from fedbold_common.learning.job import Job, SiteData, run_here, unlabelled
 from fedbold_common.learning.pretraining import local_pretraining_job
 from fedbold_common.learning.training import TrainingOptions, train, training_job
 from fedbold_common.models.card import DEFAULT_ENCODER, Description
@@ -161,7 +161,9 @@ def trained_here(home: SiteHome, model: Model, cohort: Cohort) -> np.ndarray:
     return np.full(len(cohort), bool(copies & written))
 
 
-def _run(home: SiteHome, job: Job, data: SiteData, progress: Progress) -> tuple[Model, float]:
+def _run(
+    home: SiteHome, job: Job[Model], data: SiteData, progress: Progress
+) -> tuple[Model, float]:
     """A job's model and the mu squared spent. A job past the cap is refused before it runs."""
     home.ledger.require_room(job.mu_squared)
     return run_here(job, [data], progress), job.mu_squared

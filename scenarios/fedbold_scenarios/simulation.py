@@ -18,7 +18,7 @@ from fedbold_common.data.atlases import map_cohort
 from fedbold_common.data.cohort import Atlas, LabelledCohort
 from fedbold_common.data.messages import about
 from fedbold_common.errors import FedboldError
-from fedbold_common.learning.job import SiteData, labelled, unlabelled
+from fedbold_common.job import SiteData, labelled, unlabelled
 from fedbold_common.learning.jobs import make_job
 from fedbold_common.learning.tasks import Task
 from fedbold_common.models.card import DEFAULT_ENCODER, Contributor

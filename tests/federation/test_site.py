@@ -14,9 +14,9 @@ from fedbold_client.identity import Identity
 from fedbold_common.arrays import unpack
 from fedbold_common.data.cohort import Classes
 from fedbold_common.data.options import LabelOptions, ScanOptions
+from fedbold_common.encoders.networks import NetworksJob
 from fedbold_common.errors import FedboldError
 from fedbold_common.learning.jobs import make_job
-from fedbold_common.learning.networks_job import NetworksJob
 from fedbold_common.learning.pretraining import pretraining_task
 from fedbold_common.learning.tasks import EvaluateTask, ModelReference, TrainTask
 from fedbold_common.privacy import mechanism

@@ -151,7 +151,7 @@ def test_a_train_that_fails_spends_nothing(train, tmp_path, monkeypatch):
     def out_of_memory(*_):
         raise MemoryError
 
-    monkeypatch.setattr("fedbold_common.learning.job.Job.contribute", out_of_memory)
+    monkeypatch.setattr("fedbold_common.job.Job.contribute", out_of_memory)
     with pytest.raises(MemoryError):
         train(home, tmp_path / "model")
     assert (home.ledger.debits(), home.log.read().entries, home.outbox.waiting()) == ((), [], [])

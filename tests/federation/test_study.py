@@ -13,7 +13,7 @@ from fedbold_client.training import train_at_site
 from fedbold_common.data.cohort import Classes
 from fedbold_common.data.options import LabelOptions, ScanOptions
 from fedbold_common.errors import FedboldError
-from fedbold_common.learning.job import unlabelled
+from fedbold_common.job import unlabelled
 from fedbold_common.learning.pretraining import pretraining_task
 from fedbold_common.learning.tasks import EvaluateTask, ModelReference, TrainTask
 from fedbold_common.learning.training import TrainingOptions

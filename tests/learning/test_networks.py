@@ -71,7 +71,7 @@ def test_more_noise_or_fewer_subjects_give_fewer_networks(unlabelled):
 @pytest.mark.parametrize("regions", [2, 5, 150])
 @pytest.mark.parametrize("public", [False, True])
 def test_any_atlas_size_pretrains_and_trains(encoder, regions, public, monkeypatch):
-    monkeypatch.setattr("fedbold_common.learning.networks_job.LEAST_FOR_COMPONENTS", 10)
+    monkeypatch.setattr("fedbold_common.encoders.networks.MIN_FOR_COMPONENTS", 10)
     site = simulate(SyntheticSite("site", 12, time_points=45), Atlas(size=regions))
     parent = pretrain({"site": site.cohort}, encoder, public=public, rounds=2)
     assert bool(parent.card.settings["components"]) == public

@@ -53,7 +53,7 @@ def test_only_the_noise_keeps_attacks_within_the_trade_off_curve(
     assert best(private).auc < private.guarantee.auc + 0.08
 
     monkeypatch.setattr(mechanism, "gaussian_noise", lambda shape, _: np.zeros(shape))
-    monkeypatch.setattr("fedbold_common.learning.networks_job.shrink_noise", lambda sums, _: sums)
+    monkeypatch.setattr("fedbold_common.encoders.networks.shrink_noise", lambda sums, _: sums)
     assert audit_recipe(SITE, options, repeats=repeats).exceeds_guarantee
 
 

@@ -14,7 +14,7 @@ from fedbold_client.training import pretrain_at_site, train_at_site
 from fedbold_common.data.cohort import Atlas
 from fedbold_common.data.options import LabelOptions, ScanOptions
 from fedbold_common.errors import FedboldError
-from fedbold_common.learning.job import Job
+from fedbold_common.job import Job
 from fedbold_common.learning.pretraining import pretrain
 from fedbold_common.learning.training import TrainingOptions, train, train_together
 from fedbold_common.models.model_file import Model
@@ -124,6 +124,11 @@ def test_pretraining_debits_the_noise_it_added(encoder, rounds, home, added, tmp
 def test_a_plugins_shares_cannot_come_to_more_than_the_budget(shares, plugin):
     with pytest.raises(FedboldError, match="shares of the privacy budget"):
         pretrain({"A": SITE.cohort}, plugin, settings={"shares": list(shares)})
+
+
+def test_a_plugin_cannot_leave_out_the_noise_that_its_card_states(plugin):
+    with pytest.raises(FedboldError, match="does not keep to the sites and privacy terms"):
+        pretrain({"A": SITE.cohort}, plugin, settings={"noised": False})
 
 
 @pytest.mark.parametrize("encoder", ["connectome", "lab:Careless"])

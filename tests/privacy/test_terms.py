@@ -9,11 +9,10 @@ from threadpoolctl import threadpool_limits
 from fedbold_common.data.cohort import Atlas
 from fedbold_common.encoders.lookup import encoder_of
 from fedbold_common.encoders.memo import remember_features
+from fedbold_common.learning.jobs import make_job
 from fedbold_common.learning.prediction import predict_unadapted
-from fedbold_common.learning.pretraining import pretrain, pretraining_job, pretraining_task
-from fedbold_common.learning.private_training import TrainJob
-from fedbold_common.learning.tasks import EvaluateTask, TrainTask
-from fedbold_common.learning.training import TrainingOptions, train
+from fedbold_common.learning.pretraining import pretrain, pretraining_task
+from fedbold_common.learning.training import TrainingOptions, train, training_job
 from fedbold_common.learning.validation import EvaluateJob
 from fedbold_common.models.card import Contributor
 from fedbold_common.models.model_file import Model
@@ -52,16 +51,15 @@ def crafted_model(model, values, random):
 def job_maker(kind, encoder, values, random):
     if kind == "pretrain":
         task = pretraining_task(encoder, ATLAS)
-        return lambda: pretraining_job(task, [], "cpu")
+        return lambda: make_job(task, [], None, "cpu")
     if kind == "validate":
         model = crafted_model(train(SITE, TrainingOptions(encoder)), values, random)
-        task = EvaluateTask(atlas=ATLAS, privacy=TERMS)
-        return lambda: EvaluateJob(task, [Contributor(name="A")], model, "cpu")
+        return lambda: EvaluateJob(model, Contributor(name="A"), TERMS, "cpu")
     parent = None
     if kind == "train from":
         parent = crafted_model(pretrain({"A": SITE.cohort}, encoder), values, random)
-    task = TrainTask(encoder=encoder, atlas=ATLAS, classes=SITE.classes, privacy=TERMS)
-    return lambda: TrainJob(task, [], parent, "cpu")
+    options = TrainingOptions(encoder, parent=parent, device="cpu")
+    return lambda: training_job([SITE], [], options)
 
 
 def crafted_requests(job, values, random):
@@ -131,8 +129,7 @@ def cancelling():
 
 def test_cancelling_weights_let_no_subject_move_validations_histogram_by_more_than_one(cancelling):
     def histogram(indices):
-        task = EvaluateTask(atlas=ATLAS, privacy=TERMS)
-        job = EvaluateJob(task, [Contributor(name="A")], cancelling, "cpu")
+        job = EvaluateJob(cancelling, Contributor(name="A"), TERMS, "cpu")
         return job.statistics({}, 0, SITE.take(indices))["scores"]
 
     for size in range(2, 22):
@@ -144,14 +141,14 @@ def test_a_centre_on_a_subjects_features_leaves_the_gradients_sensitivity_at_one
     card = parent.card.revised(settings=parent.card.settings | {"components": 8})
     components = np.random.default_rng(0).normal(size=(8, 78)).astype(np.float32)
     parent = Model(card, parent.weights | {"components": components})
-    task = TrainTask(encoder="connectome", atlas=ATLAS, classes=SITE.classes, privacy=TERMS)
+    options = TrainingOptions(parent=parent)
     for size in range(2, 22):
-        job, last = TrainJob(task, [], parent, "cpu"), SITE.take([size - 1])
+        job, last = training_job([SITE], [], options), SITE.take([size - 1])
         # What rounding leaves of that subject's features is then scaled to unit length.
         centre = job.statistics({}, 0, last)["feature_sum"]
         request = {"centre": centre, "prevalence": np.array([0.5]), "head": np.zeros(8)}
         whole, rest = (
-            TrainJob(task, [], parent, "cpu").statistics(request, 1, SITE.take(range(first, size)))
+            training_job([SITE], [], options).statistics(request, 1, SITE.take(range(first, size)))
             for first in (0, 1)
         )
         assert np.linalg.norm(whole["gradient"] - rest["gradient"]) <= 1 + 1e-12

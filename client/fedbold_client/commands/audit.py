@@ -48,7 +48,7 @@ def audit(
     from fedbold_client.model_source import open_model
     from fedbold_common.data.labels import label_cohort
     from fedbold_common.data.scans import read_cohort
-    from fedbold_common.learning.job import SiteData, labelled, unlabelled
+    from fedbold_common.job import SiteData, labelled, unlabelled
     from fedbold_common.learning.privacy import audit
 
     if (model is None) != (non_members is None):

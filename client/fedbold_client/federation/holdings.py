@@ -11,7 +11,7 @@ from fedbold_client.training import require_unseen, trained_here
 from fedbold_common.data.cohort import Atlas, Classes, Cohort, LabelledCohort
 from fedbold_common.data.quality import require_distinct
 from fedbold_common.errors import FedboldError
-from fedbold_common.learning.job import SiteData, unlabelled
+from fedbold_common.job import SiteData, unlabelled
 from fedbold_common.learning.validation import subjects_at
 from fedbold_common.models.card import Description
 from fedbold_common.models.class_names import are_reversed

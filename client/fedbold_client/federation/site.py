@@ -12,7 +12,7 @@ from fedbold_client.home.log import Release
 from fedbold_client.home.plans import ServedCohort
 from fedbold_common.arrays import pack, unpack
 from fedbold_common.errors import FedboldError
-from fedbold_common.learning.job import SiteData, unlabelled
+from fedbold_common.job import SiteData, unlabelled
 from fedbold_common.learning.jobs import Job, make_job
 from fedbold_common.models.model_file import Model
 from fedbold_common.protocol import masks

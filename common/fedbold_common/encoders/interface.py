@@ -5,8 +5,8 @@ protocol and the model file need to know no encoder. `lookup.make_encoder` build
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import ClassVar, Self
 
 import numpy as np
@@ -17,13 +17,15 @@ from fedbold_common.data.cohort import Subject
 from fedbold_common.encoders.adapter import Adapter
 from fedbold_common.encoders.gains import FeatureAdapter
 from fedbold_common.encoders.head import HEAD_BIAS, HEAD_WEIGHT, Scores, ridge_head, stored_vector
-from fedbold_common.encoders.pretrainer import Pretrainer
 from fedbold_common.encoders.schedule import Schedule
 from fedbold_common.encoders.settings import EncoderSettings
 from fedbold_common.errors import FedboldError
+from fedbold_common.job import Job
 from fedbold_common.memory import require_memory
-from fedbold_common.models.card import Recipe
+from fedbold_common.models.card import Card, Recipe
 from fedbold_common.models.model_file import Model
+from fedbold_common.privacy.accounting import mu_squared_of
+from fedbold_common.privacy.mechanism import unit_rows
 from fedbold_common.progress import Progress
 from fedbold_common.threads import in_threads
 
@@ -50,6 +52,8 @@ class Encoder(ABC):
     recipes: ClassVar[tuple[Recipe, ...]] = ("default",)
     prefers_gpu: ClassVar[bool] = False
     """Whether the device `auto` looks for a GPU."""
+    pretraining_rounds: ClassVar[int] = 1
+    """How many rounds its own `pretrainer` takes by default."""
 
     def __init__(self, regions: int, settings: EncoderSettings, device: str) -> None:
         self.regions = regions
@@ -87,12 +91,32 @@ class Encoder(ABC):
         copies = {name: array.copy() for name, array in weights.items()}
         return self.fresh().features(copies, [subject])[0]
 
+    def unit_features(self, weights: Arrays) -> Callable[[Subject], np.ndarray]:
+        """A function that gives a subject's features at unit length, computed alone and once."""
+        return cache(lambda subject: unit_rows(self.features_alone(weights, subject)[None])[0])
+
     def initial_weights(self, seed: int) -> Arrays:
         """An encoder that has seen no data."""
         return {}
 
-    def pretrainer(self) -> Pretrainer:
+    def pretrainer(self, card: Card, rounds: int, seed: int) -> Job[Model]:
+        """The job that makes this encoder's weights, with the sites and the terms on `card`.
+
+        Its result has that card, with the cohort's size filled in.
+        """
         raise FedboldError(f"{type(self).__name__} has no pretraining. Train it from no encoder.")
+
+    def pretraining_job(self, card: Card, rounds: int, seed: int) -> Job[Model]:
+        """The `pretrainer`, once it is seen to keep to the card. It may be a plug-in's."""
+        job, terms = self.pretrainer(card, rounds, seed), card.privacy
+        if (job.sites, job.terms) != (card.sites, terms) or (
+            terms and job.budget > mu_squared_of(terms)
+        ):
+            raise FedboldError(
+                f"The pretraining of {card.encoder} does not keep to the sites and privacy terms "
+                "that it was given. Tell the author of the plug-in."
+            )
+        return job
 
     def for_full_training(self, weights: Arrays) -> tuple["Encoder", Arrays]:
         """What `fit` is called on, and with, given a pretrained encoder's weights."""

@@ -16,18 +16,19 @@ from fedbold_common.encoders.lookup import (
 )
 from fedbold_common.encoders.schedule import Schedule
 from fedbold_common.errors import FedboldError
+from fedbold_common.job import labelled as require_labels
+from fedbold_common.job import run_here
 from fedbold_common.learning.guards import require_different_people
-from fedbold_common.learning.job import labelled as require_labels
-from fedbold_common.learning.job import run_here
-from fedbold_common.learning.private_training import TrainJob, require_starting_point
-from fedbold_common.learning.tasks import TrainTask, default_epsilon
+from fedbold_common.learning.private_training import TrainJob
+from fedbold_common.learning.starting_point import require_starting_point
+from fedbold_common.learning.tasks import default_epsilon
 from fedbold_common.models.card import Card, Contributor, EncoderName, Recipe
 from fedbold_common.models.model_file import Model
 from fedbold_common.privacy.accounting import privacy_terms
 from fedbold_common.privacy.terms import DEFAULT_DELTA
 from fedbold_common.progress import Progress, silent
 
-LEAST_PER_CLASS = 2
+MIN_PER_CLASS = 2
 
 
 @dataclass(frozen=True)
@@ -166,9 +167,9 @@ def _train(
 def _require_both_classes(cohorts: Sequence[LabelledCohort]) -> None:
     labels = np.concatenate([each.labels for each in cohorts])
     negatives, positives = np.bincount(labels, minlength=2)
-    if min(negatives, positives) < LEAST_PER_CLASS:
+    if min(negatives, positives) < MIN_PER_CLASS:
         raise FedboldError(
-            f"Training needs at least {LEAST_PER_CLASS} subjects of each class, and has "
+            f"Training needs at least {MIN_PER_CLASS} subjects of each class, and has "
             f"{positives} positive and {negatives} negative. Check `labels` and `positive`."
         )
 
@@ -181,15 +182,17 @@ def training_job(
     alone = len(cohorts) == 1
     usual_epsilon = default_epsilon(len(cohorts), options.parent is not None)
     epsilon = usual_epsilon if options.epsilon is None else options.epsilon
-    task = TrainTask(
+    card = Card(
+        kind="source",
         encoder=options.encoder_name,
         settings=dict(options.settings),
         atlas=cohorts[0].cohort.atlas,
         classes=cohorts[0].classes,
-        seed=options.seed,
+        sites=tuple(sites),
+        cohort_size=0,
         privacy=privacy_terms(epsilon, options.delta, None if alone else 1),
     )
-    return TrainJob(task, sites, options.parent, options.device)
+    return TrainJob(card, options.seed, options.parent, options.device)
 
 
 def _train_fully(

@@ -17,17 +17,15 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from fedbold_common.arrays import Arrays, ArraySpec, Layout
-from fedbold_common.data.atlases import require_same_atlas
 from fedbold_common.data.cohort import Cohort, Subject
 from fedbold_common.encoders.lookup import encoder_of
 from fedbold_common.errors import FedboldError
 from fedbold_common.evaluation.histograms import histogram_metrics
-from fedbold_common.learning.job import Job
+from fedbold_common.job import Job
 from fedbold_common.learning.target.motion import MotionReadings
-from fedbold_common.learning.tasks import EvaluateTask
 from fedbold_common.models.card import Contributor, Figures, SiteFigures, Subjects, Validation
 from fedbold_common.models.model_file import Model
-from fedbold_common.privacy.accounting import combined, mu_squared_of
+from fedbold_common.privacy.accounting import combined
 from fedbold_common.privacy.mechanism import Sum
 from fedbold_common.privacy.terms import PrivacyTerms
 
@@ -45,32 +43,27 @@ _SUMS = (
     {"concordance": Sum((1,), sensitivity=1.0, share=0.10)},
     {"histograms": Sum((2, BINS), sensitivity=1.0, share=0.66)},
 )
-_LARGEST_CORRELATION = 0.8
+_MAX_CORRELATION = 0.8
 _AUC_PER_CORRELATION = 0.13
 """How far an error in the correlation moves the AUC, where patients move as in ABIDE."""
 
 
-class EvaluateJob(Job):
+class EvaluateJob(Job[Model]):
     title = "Validating"
     needs_labels = True
     rounds = len(_SUMS)
 
     def __init__(
-        self, task: EvaluateTask, sites: Sequence[Contributor], model: Model, device: str = "auto"
-    ):
-        (site,) = sites
-        super().__init__([site], own_noise(task.privacy), mu_squared_of(task.privacy))
+        self, model: Model, site: Contributor, terms: PrivacyTerms, device: str = "auto"
+    ) -> None:
+        super().__init__([site], own_noise(terms))
         if model.card.kind != "source":
             raise FedboldError("Only a source model gives scores to validate.")
-        require_same_atlas(task.atlas, model.card.atlas, "The plan")
-        self.task, self.model = task, model
+        self.model, self._terms = model, terms
         self.encoder = encoder_of(model.card, device)
         self.encoder.require_weights(model)
         self._measured: dict[Subject, np.ndarray] = {}
         self.thread_safe = self.encoder.thread_safe
-
-    def start(self) -> Arrays:
-        return {}
 
     def takes(self, round_index: int) -> Layout:
         pair = ArraySpec((2,))  # For the scores, and for motion.
@@ -93,7 +86,7 @@ class EvaluateJob(Job):
         if round_index == 1:
             return {"concordance": np.sign(centred).prod(keepdims=True)}
         score, motion = centred / np.maximum(request["spreads"], 1e-3)
-        correlation = request["correlation"][0].clip(-_LARGEST_CORRELATION, _LARGEST_CORRELATION)
+        correlation = request["correlation"][0].clip(-_MAX_CORRELATION, _MAX_CORRELATION)
         corrected = (score - correlation * motion.clip(-2, 2)) / np.sqrt(1 - correlation**2)
         return {"histograms": np.outer(np.arange(2) == label, _one_hot(corrected, _CLASS_EDGES))}
 
@@ -119,12 +112,12 @@ class EvaluateJob(Job):
     def result(self, state: Arrays) -> Model:
         site = self.sites[0]
         found = SiteResult(site, subjects_at(site, self.model), state)
-        return validated(self.model, self.task.privacy, [found])
+        return validated(self.model, self._terms, [found])
 
     def _score_and_motion(self, subject: Subject) -> np.ndarray:
         if subject not in self._measured:
             logit = self.encoder.score(self.model.weights, [subject]).logits
-            motion = MotionReadings.of(Cohort((subject,), self.task.atlas)).log_displacement()
+            motion = MotionReadings.of(Cohort((subject,), self.model.card.atlas)).log_displacement()
             self._measured[subject] = np.nan_to_num(np.r_[logit, motion]).clip(-1e6, 1e6)
         return self._measured[subject]
 

@@ -14,13 +14,15 @@ from fedbold_common.encoders.graph import network_readout, scoring, training
 from fedbold_common.encoders.graph.adaptation import GraphAdapter
 from fedbold_common.encoders.graph.graphs import Scans
 from fedbold_common.encoders.graph.network import Network, without_head
-from fedbold_common.encoders.graph.pretraining import GraphPretrainer, encoder_weights
+from fedbold_common.encoders.graph.pretraining import LayersJob, encoder_weights
 from fedbold_common.encoders.graph.settings import PAPER_NETWORK, GraphSettings
 from fedbold_common.encoders.memo import remembered
 from fedbold_common.encoders.networks import NETWORKS, NetworkEncoder
 from fedbold_common.encoders.schedule import Schedule
 from fedbold_common.encoders.views import View
-from fedbold_common.models.card import Recipe
+from fedbold_common.job import Job
+from fedbold_common.models.card import Card, Recipe
+from fedbold_common.models.model_file import Model
 from fedbold_common.progress import Progress
 
 
@@ -29,6 +31,7 @@ class GraphEncoder(NetworkEncoder):
     settings: GraphSettings
     recipes = ("default", "paper")
     prefers_gpu = True
+    pretraining_rounds = 7
     unnoised_settings: ClassVar[dict[str, JsonValue]] = {"networks": 32}
 
     @classmethod
@@ -71,8 +74,10 @@ class GraphEncoder(NetworkEncoder):
         reference = network(network_readout.mean_graph(mean))[0].numpy()
         return weights | {network_readout.REFERENCE: reference}
 
-    def pretrainer(self) -> GraphPretrainer:
-        return GraphPretrainer(self.regions, self.settings, self.device)
+    def pretrainer(self, card: Card, rounds: int, seed: int) -> Job[Model]:
+        if self.settings.networks:
+            return super().pretrainer(card, rounds, seed)
+        return LayersJob(self.settings, self.device, card, rounds, seed)
 
     def fit(
         self,

@@ -1,1 +1,1 @@
-"""What a model may be trained from, and the attacks that test its privacy."""
+"""The attacks that test a model's privacy, and the audit that runs them."""

@@ -14,8 +14,8 @@ from fedbold_common.data.cohort import LabelledCohort
 from fedbold_common.encoders.memo import remember_features
 from fedbold_common.errors import FedboldError
 from fedbold_common.evaluation.metrics import auc, roc_curve
+from fedbold_common.job import SiteData, labelled, unlabelled
 from fedbold_common.learning.guards import require_different_people
-from fedbold_common.learning.job import SiteData, labelled, unlabelled
 from fedbold_common.learning.pretraining import pretrain
 from fedbold_common.learning.privacy.attacks import against_shadow_models, attack
 from fedbold_common.learning.training import TrainingOptions, train

@@ -1,4 +1,4 @@
-"""Rounds of sums over sites: the shape of pretraining, private training and validation.
+"""Rounds of sums over sites: the shape of pretraining, private training, validation and statistics.
 
 A federation drives a job over the network, with masks on the sums. `run_here` drives the same job
 in one process, which is also how a lone site trains.
@@ -8,7 +8,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, Generic, TypeVar
 
 import numpy as np
 
@@ -16,39 +16,42 @@ from fedbold_common.arrays import Arrays, ArraySpec, Layout, require_layout
 from fedbold_common.data.cohort import Cohort, LabelledCohort, Subject
 from fedbold_common.errors import FedboldError
 from fedbold_common.models.card import Contributor
-from fedbold_common.models.model_file import Model
+from fedbold_common.privacy.accounting import mu_squared_of
 from fedbold_common.privacy.mechanism import Sum, add_noise
 from fedbold_common.privacy.terms import PrivacyTerms
 from fedbold_common.progress import Progress, silent
 from fedbold_common.threads import in_threads
 
 SiteData = Cohort | LabelledCohort
+Result = TypeVar("Result", covariant=True)
 
-
-LARGEST_STATE_VALUE = 1e6
+MAX_STATE_VALUE = 1e6
 """Honest states stay far below it, and within it no job's arithmetic overflows."""
-LARGEST_SUM = 1e8
+MAX_SUM = 1e8
 """What masks can carry among the most sites that a plan may have."""
 _PARTS = 8
 """Subjects are summed in this many parts, which threads can share."""
 
 
-class Job(ABC):
+class Job(ABC, Generic[Result]):
     """Declares every array that it takes and gives, so that no request can change a release.
 
     A subclass gives one subject's `term`. This class computes each term alone, bounds it, sums and
-    adds the noise. `budget` is the mu squared that the sums share. No `terms` means no noise.
+    adds the noise. With no `terms` there is no noise. The sums share the mu squared `budget`,
+    which is by default all that `terms` allow.
     """
 
     title: ClassVar[str]
-    needs_labels: ClassVar[bool]
-    rounds: int
+    needs_labels: ClassVar[bool] = False
+    rounds: int = 1
     thread_safe: bool = False
     """Whether `term` may run for several subjects at once."""
 
-    def __init__(self, sites: Sequence[Contributor], terms: PrivacyTerms | None, budget: float):
-        self.sites = tuple(sites)
-        self._budget = budget
+    def __init__(
+        self, sites: Sequence[Contributor], terms: PrivacyTerms | None, budget: float | None = None
+    ) -> None:
+        self.sites, self.terms = tuple(sites), terms
+        self._budget = mu_squared_of(terms) if terms and budget is None else budget or 0.0
         self.noised = terms is not None
         self._parties = max(len(sites), 1)
         colluding = terms.colluding_sites if terms else None
@@ -60,22 +63,21 @@ class Job(ABC):
                 "Lower `colluding_sites`."
             )
 
-    @abstractmethod
     def start(self) -> Arrays:
         """The coordinator's state before the first round."""
+        return {}
 
-    @abstractmethod
     def takes(self, round_index: int) -> Layout:
         """The arrays of the state that a site is sent. It depends on the plan alone."""
+        return {}
 
     @abstractmethod
     def gives(self, round_index: int) -> dict[str, Sum]:
         """The sums that a site returns. It depends on the plan alone."""
 
-    def prepare(self, request: Arrays, round_index: int) -> None:  # noqa: B027
+    def prepare(self, request: Arrays, round_index: int) -> None:
         """Work out, before a round's terms, what they have in common. It sees no subject."""
 
-    @abstractmethod
     def term(
         self, request: Arrays, round_index: int, subject: Subject, label: int | None
     ) -> Arrays:
@@ -83,6 +85,7 @@ class Job(ABC):
 
         It uses nothing of another subject, and raises for no request that `check_request` passes.
         """
+        raise NotImplementedError
 
     def cohort_sums(self, request: Arrays, round_index: int, data: SiteData) -> Arrays:
         """The sums of a round that declares no sensitivity, which a job with noise never has.
@@ -91,12 +94,13 @@ class Job(ABC):
         """
         return self._summed_terms(request, round_index, data)
 
-    @abstractmethod
     def update(self, state: Arrays, total: Arrays, round_index: int) -> Arrays:
         """The next state, from the sum of the sites' contributions."""
+        return state | total
 
     @abstractmethod
-    def result(self, state: Arrays) -> Model: ...
+    def result(self, state: Arrays) -> Result:
+        """What the job is for, such as a model, from the state after the last round."""
 
     def request(self, state: Arrays, round_index: int) -> Arrays:
         """The part of the coordinator's state that the sites are sent."""
@@ -107,9 +111,9 @@ class Job(ABC):
         if not 0 <= round_index < self.rounds:
             raise FedboldError("The plan has no such round.")
         require_layout(request, self.takes(round_index), "The request")
-        if not _within(request, LARGEST_STATE_VALUE):
+        if not _within(request, MAX_STATE_VALUE):
             raise FedboldError(
-                f"The request holds a value that is not finite or is over {LARGEST_STATE_VALUE:g}."
+                f"The request holds a value that is not finite or is over {MAX_STATE_VALUE:g}."
             )
 
     def contribute(
@@ -126,7 +130,7 @@ class Job(ABC):
             return add_noise(self.statistics(request, round_index, data), noise, secret)
         sums = self.statistics(request, round_index, data)
         # Training can diverge from crafted weights. Refusing would say on which scans it does.
-        return sums if _within(sums, LARGEST_SUM) else _zeros(declared)
+        return sums if _within(sums, MAX_SUM) else _zeros(declared)
 
     def statistics(self, request: Arrays, round_index: int, data: SiteData) -> Arrays:
         """A site's sums before noise."""
@@ -176,6 +180,8 @@ class Job(ABC):
     def _summed_terms(self, request: Arrays, round_index: int, data: SiteData) -> Arrays:
         declared, subjects = self.gives(round_index), unlabelled(data).subjects
         labels = labelled(data).labels.tolist() if self.needs_labels else [None] * len(subjects)
+        # Read-only views, so that no subject's term can change what the next one is given.
+        request = {name: np.broadcast_to(array, array.shape) for name, array in request.items()}
 
         def part(first: int) -> Arrays:
             sums = _zeros(declared)
@@ -207,7 +213,7 @@ def _within(arrays: Arrays, limit: float) -> bool:
     return all((np.abs(array) <= limit).all() for array in arrays.values())
 
 
-def run_here(job: Job, cohorts: Sequence[SiteData], progress: Progress = silent) -> Model:
+def run_here(job: Job[Result], cohorts: Sequence[SiteData], progress: Progress = silent) -> Result:
     """Run a job in this process, with one cohort for each of its sites."""
     if len(cohorts) != max(len(job.sites), 1):
         raise ValueError("each site adds a share of the noise, so each needs one cohort")
