@@ -8,6 +8,7 @@ converts between that one mechanism and (epsilon, delta). A test holds the conve
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable
 from functools import cache
 from statistics import NormalDist
@@ -33,8 +34,8 @@ def privacy_terms(epsilon: float, delta: float, colluding_sites: int | None = No
 
 @cache
 def mu_squared_of(terms: PrivacyTerms) -> float:
-    largest_allowed, _ = _boundary(lambda mu: _delta(mu, terms.epsilon) <= terms.delta)
-    return largest_allowed**2
+    too_large = _first_float(lambda mu: _delta(mu, terms.epsilon) > terms.delta)
+    return math.nextafter(too_large, 0) ** 2
 
 
 def epsilon_of(mu_squared: float, delta: float) -> float:
@@ -42,8 +43,7 @@ def epsilon_of(mu_squared: float, delta: float) -> float:
         return math.inf
     if mu_squared <= 0 or _delta(mu_squared**0.5, 0.0) <= delta:
         return 0.0
-    _, least_true = _boundary(lambda epsilon: _delta(mu_squared**0.5, epsilon) > delta)
-    return least_true
+    return _first_float(lambda epsilon: _delta(mu_squared**0.5, epsilon) <= delta)
 
 
 def _delta(mu: float, epsilon: float) -> float:
@@ -52,13 +52,11 @@ def _delta(mu: float, epsilon: float) -> float:
     return first - (math.exp(epsilon + math.log(second)) if second > 1e-300 else 0.0)
 
 
-def _boundary(holds: Callable[[float], bool]) -> tuple[float, float]:
-    """Bisect to two adjacent positive numbers: `holds` is true up to the first, and then false."""
-    low, high = 1e-100, 1e100
-    for _ in range(80):
-        middle = math.sqrt(low * high)
-        low, high = (middle, high) if holds(middle) else (low, middle)
-    return low, high
+def _first_float(holds: Callable[[float], bool]) -> float:
+    """The smallest number from which `holds` is true. Positive floats sort as their bits do."""
+    bits = range(*np.array([1e-100, 1e100]).view(np.int64))
+    first = bisect_left(bits, True, key=lambda each: holds(np.int64(each).view(float).item()))
+    return np.int64(bits.start + first).view(float).item()
 
 
 def combined(first: PrivacyTerms, second: PrivacyTerms) -> PrivacyTerms:
