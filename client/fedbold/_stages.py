@@ -12,13 +12,12 @@ from fedbold_common.data.cohort import Atlas
 from fedbold_common.errors import FedboldError
 from fedbold_common.learning import pretraining
 from fedbold_common.learning.privacy.audit import Audit, audit_training
-from fedbold_common.models.card import DEFAULT_ENCODER
 from fedbold_common.models.model_file import Model
 
 
 def pretrain(
     X: Scans | Mapping[str, Scans],
-    encoder: str = DEFAULT_ENCODER,
+    encoder: str | None = None,
     *,
     epsilon: Epsilon = "auto",
     public: bool = False,
@@ -32,8 +31,9 @@ def pretrain(
     ----------
     X : list of arrays of shape (time points, regions), SiteScans, or a dict of those
         One site or, by name, several. Several sites compute what a federation of them would.
-    encoder : str
-        "connectome", "graph", or a plug-in.
+    encoder : str, optional
+        "connectome", "graph", or a plug-in. The default is the first, or "graph" for the paper's
+        recipe.
     epsilon : float, "auto" or None
         The privacy budget; "auto" is 1. None adds no noise, for consented scans, and then no
         private model can start from the encoder.
@@ -73,7 +73,7 @@ def pretrain(
 def audit(estimator: SourceFreeClassifier, X: Scans, y: ArrayLike, *, repeats: int = 16) -> Audit:
     """Measure how well an attacker can tell who was in a model's training set.
 
-    The estimator's recipe is trained on random halves of the subjects, and each model is attacked.
+    The estimator is trained on random halves of the subjects, and each model is attacked.
     An audit can find a leak. It cannot show that there is none.
 
     Parameters

@@ -11,18 +11,28 @@ import numpy as np
 
 from fedbold_client.home import SiteHome
 from fedbold_client.home.outbox import Draft
-from fedbold_common.data.cohort import Classes, Cohort, LabelledCohort
+from fedbold_client.model_source import open_model
+from fedbold_common.data.cohort import Atlas, Classes, Cohort, LabelledCohort
 from fedbold_common.data.options import LabelOptions, ScanOptions
 from fedbold_common.data.quality import require_distinct
+from fedbold_common.encoder_names import BUILT_IN_ENCODERS
 from fedbold_common.errors import FedboldError
 from fedbold_common.job import Job, SiteData, run_here, unlabelled
 from fedbold_common.learning.guards import require_scans
 from fedbold_common.learning.pretraining import local_pretraining_job
+from fedbold_common.learning.starting_point import StartingPoint, choose_encoder
+from fedbold_common.learning.tasks import LONE_SITE_EPSILON
 from fedbold_common.learning.training import TrainingOptions, train, training_job
-from fedbold_common.models.card import DEFAULT_ENCODER, Description
+from fedbold_common.models.card import Description
 from fedbold_common.models.class_names import UNNAMED, are_reversed
 from fedbold_common.models.model_file import Model
+from fedbold_common.privacy.accounting import privacy_terms
 from fedbold_common.progress import Progress, silent
+
+_WITH_NO_ENCODER = (
+    "Training learns networks from these scans, for 30% of its budget. With an encoder from "
+    "`coordinator pretrain` or from public scans, epsilon 4 does as well as 8 does without."
+)
 
 
 def train_at_site(
@@ -36,6 +46,7 @@ def train_at_site(
     *,
     class_names: Classes | None = None,
     description: Description | None = None,
+    seek_encoder: bool = True,
 ) -> Model:
     """Train a source model, debit the site's ledger, write the model and log it.
 
@@ -57,6 +68,9 @@ def train_at_site(
         Words for the card, in place of the label table's values.
     description : Description, optional
         The intended use and the population, for the card.
+    seek_encoder : bool
+        With no `options.parent`, a private model starts from the registry's encoder if exactly one
+        fits. False leaves the registry alone, as `--from none` does.
 
     Returns
     -------
@@ -72,9 +86,12 @@ def train_at_site(
     require_releasable(site, labelled.cohort)
     if class_names and are_reversed(labelled.classes, class_names):
         raise FedboldError(
-            f"--positive is {labels.positive!r}, but --class-names has {class_names.positive!r} "
+            f"`positive` is {labels.positive!r}, but `class_names` has {class_names.positive!r} "
             "first. Give the positive class first."
         )
+    if seek_encoder and options.private and options.parent is None:
+        parent = registry_encoder(site, options, labelled.cohort.atlas).model
+        options = replace(options, parent=parent)
     if options.parent:
         site.registry.require_not_withdrawn(options.parent)
     classes, stated = labelled.classes, (description or Description()).stated()
@@ -100,6 +117,20 @@ def train_at_site(
     return _release(site, Path(out), labelled, choices, make, options.parent)
 
 
+def registry_encoder(home: SiteHome, options: TrainingOptions, atlas: Atlas) -> StartingPoint:
+    """What a private model starts from when no encoder is named."""
+    listed = home.registry.overview().models if home.registry.is_pinned else {}
+    wanted = "encoder", options.encoder_name
+    sizes = {
+        name: each.regions for name, each in listed.items() if (each.kind, each.encoder) == wanted
+    }
+    epsilon = LONE_SITE_EPSILON if options.epsilon is None else options.epsilon
+    terms = privacy_terms(epsilon, options.delta)
+    advice = _WITH_NO_ENCODER if options.encoder_name in BUILT_IN_ENCODERS else ""
+    with home.plugins():
+        return choose_encoder(sizes, lambda name: open_model(name, home), atlas, terms, advice)
+
+
 def pretrain_at_site(
     home: SiteHome,
     cohort: Cohort,
@@ -113,9 +144,7 @@ def pretrain_at_site(
     require_releasable(home, cohort)
 
     def make() -> tuple[Model, float]:
-        job = local_pretraining_job(
-            {name: cohort}, device=device, **{"encoder": DEFAULT_ENCODER, **choices}
-        )
+        job = local_pretraining_job({name: cohort}, device=device, **choices)
         return _run(home, job, cohort, progress)
 
     return _release(home, out, cohort, (name, choices), make)
@@ -138,8 +167,8 @@ def require_unseen(home: SiteHome, encoder: Model, cohort: Cohort) -> None:
     if seen := int(home.scan_marks.among(keys, cohort).sum()):
         raise FedboldError(
             f"This encoder was made here, without noise, from {seen} of these {len(cohort)} "
-            "subjects, so no epsilon would be true of a model that holds it. Give --from another "
-            "encoder or `none` or, if these scans are public, train with --no-privacy."
+            "subjects, so no epsilon would be true of a model that holds it. Give another "
+            "`parent` or `seek_encoder=False` or, if these scans are public, `private=False`."
         )
     written_here = home.log.read().releases("unnoised", "unnoised, with no debit")
     if encoder.sha256 in written_here and not home.scan_marks.has(encoder.weights_sha256):

@@ -69,15 +69,19 @@ def home_folder(home: Path | None, party: str) -> Path:
     return home or user_data_path("fedbold") / party
 
 
-_OPTIONS_NAMED_OTHERWISE = {"parent": "--from", "private=False": "--no-privacy"}
+_OPTIONS_NAMED_OTHERWISE = {
+    "parent": "--from",
+    "seek_encoder=False": "--from none",
+    "private=False": "--no-privacy",
+}
 
 
 def with_option_names(message: str, options: Collection[str]) -> str:
     """Turn each `parameter` or `parameter=value` of a library's message into one of `options`."""
 
     def as_option(match: re.Match[str]) -> str:
-        if _OPTIONS_NAMED_OTHERWISE.get(match[1]) in options:
-            return _OPTIONS_NAMED_OTHERWISE[match[1]]
+        if (other := _OPTIONS_NAMED_OTHERWISE.get(match[1])) and other.split()[0] in options:
+            return other
         name, _, value = match[1].partition("=")
         option = "--" + name.replace("_", "-")
         if option not in options:

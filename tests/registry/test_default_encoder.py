@@ -6,10 +6,13 @@ import pytest
 from typer.testing import CliRunner
 
 from fedbold_client.cli import app
+from fedbold_client.training import train_at_site
 from fedbold_client.trust import TrustedRegistry
 from fedbold_common.data.cohort import Atlas
+from fedbold_common.data.options import LabelOptions, ScanOptions
 from fedbold_common.errors import FedboldError
-from fedbold_common.learning.pretraining import pretrain
+from fedbold_common.learning.pretraining import pretrain, pretraining_task
+from fedbold_common.learning.training import TrainingOptions
 from fedbold_common.privacy.accounting import privacy_terms
 from fedbold_scenarios.synthetic import SyntheticSite, simulate
 from fedbold_server.federation.tasks import registry_encoder
@@ -68,12 +71,31 @@ def test_it_can_be_left_out(publish, train, options):
 def test_two_that_fit_leave_the_choice_to_the_operator(publish, train, tmp_path):
     publish("first")
     second = publish("second", public=True)
-    with pytest.raises(FedboldError, match=r"first, second\. Name one with --from"):
+    with pytest.raises(
+        FedboldError, match=r"first, second\. Name one with --from, or give --from none"
+    ):
         train()
     assert train("--from", "second")[0]["parent"] == second
 
     Registry(tmp_path / "coordinator").withdraw("first")
     assert train()[0]["parent"] == second
+
+
+def test_python_has_the_commands_defaults(publish, small_atlas, tmp_path):
+    site = simulate(SyntheticSite("site", 12, time_points=50), small_atlas)
+
+    def card(name, **choices):
+        inputs = TrainingOptions(), ScanOptions(), LabelOptions("unread.csv", "dx", "1")
+        made = train_at_site(tmp_path / "site", site, tmp_path / name, *inputs, **choices).card
+        return made.parent, made.privacy.epsilon
+
+    shared = publish("shared")
+    assert card("first") == (shared, 4)
+    assert card("second", seek_encoder=False) == (None, 8)
+    publish("other")
+    with pytest.raises(FedboldError, match="Name one with `parent`, or give `seek_encoder=False`"):
+        card("third")
+    assert pretraining_task(None, small_atlas, recipe="paper", private=False).encoder == "graph"
 
 
 def test_the_coordinator_chooses_by_the_same_rule(publish, tmp_path):

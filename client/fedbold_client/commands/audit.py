@@ -1,4 +1,4 @@
-"""`audit`: membership-inference attacks on a model or a training recipe."""
+"""`audit`: membership-inference attacks on a model or a way of training one."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedbold_client.commands.train import Recipe, recipe_options
+from fedbold_client.commands.train import TrainingChoices, training_choices
 from fedbold_client.options import optional_label_options, scan_options, tell_about
 from fedbold_common.cli import DataArgument, JsonOption, option_groups, print_json, progress_bars
 from fedbold_common.data.options import LabelOptions, ScanOptions
@@ -22,11 +22,11 @@ CAVEAT = "These are the scores of particular attacks, not a guarantee: a better 
 
 
 @app.command()
-@option_groups(labels=optional_label_options, recipe=recipe_options, scans=scan_options)
+@option_groups(labels=optional_label_options, choices=training_choices, scans=scan_options)
 def audit(
     data: DataArgument,
     labels: LabelOptions | None,
-    recipe: Recipe,
+    choices: TrainingChoices,
     scans: ScanOptions,
     model: Annotated[
         str | None, typer.Option(help="Attack this model, a name or a file, made from DATA.")
@@ -35,7 +35,7 @@ def audit(
         Path | None, typer.Option(help="With --model: scans of the same scanner that it never saw.")
     ] = None,
     pretraining: Annotated[
-        bool, typer.Option("--pretraining", help="Attack `pretrain`'s recipe, not `train`'s.")
+        bool, typer.Option("--pretraining", help="Attack what `pretrain` makes, not `train`.")
     ] = False,
     repeats: Annotated[int, typer.Option(min=1, max=1000, help="Models to train.")] = 16,
     as_json: JsonOption = False,
@@ -56,7 +56,7 @@ def audit(
             "--model and --non-members go together: an attack must tell members from others. "
             "Without both, the audit retrains on halves of DATA."
         )
-    home, options = recipe.home, recipe.options
+    home, options = choices.home, choices.options
     target = open_model(model, home) if model else options.parent
 
     def read(folder: Path) -> SiteData:
@@ -72,7 +72,7 @@ def audit(
             found = audit.audit_pretraining(read(data), options, repeats, progress)
         else:
             site = labelled(read(data))
-            options = recipe.options_for(site.cohort.atlas)
+            options = choices.options_for(site.cohort.atlas)
             found = audit.audit_training(site, options, repeats, progress)
     _show(found, as_json)
     if found.exceeds_guarantee:

@@ -1,6 +1,6 @@
 """`train` and `pretrain`: make a model file from this site's scans."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -41,7 +41,7 @@ YesOption = Annotated[bool, typer.Option("--yes", help="Do not ask before starti
 
 
 @dataclass(frozen=True)
-class Recipe:
+class TrainingChoices:
     """The site's home, and how to train. Which encoder fits is known only once scans are read."""
 
     home: "SiteHome"
@@ -49,14 +49,17 @@ class Recipe:
     seeks_encoder: bool
 
     def options_for(self, atlas: "Atlas") -> "TrainingOptions":
-        from fedbold_client.model_source import with_registry_encoder
+        """Find the encoder as `train_at_site` would, and tell the operator which it is."""
+        from fedbold_client.training import registry_encoder
 
         if not self.seeks_encoder:
             return self.options
-        return with_registry_encoder(self.options, self.home, atlas)
+        start = registry_encoder(self.home, self.options, atlas)
+        tell(start.message)
+        return replace(self.options, parent=start.model)
 
 
-def recipe_options(
+def training_choices(
     encoder: EncoderOption = None,
     start: Annotated[
         str | None,
@@ -83,7 +86,7 @@ def recipe_options(
     seed: SeedOption = 0,
     device: DeviceOption = "auto",
     home: HomeOption = None,
-) -> Recipe:
+) -> TrainingChoices:
     from fedbold_client.model_source import open_model
     from fedbold_common.learning.starting_point import NO_ENCODER
     from fedbold_common.learning.training import TrainingOptions
@@ -101,16 +104,16 @@ def recipe_options(
         seed=seed,
         device=device,
     )
-    return Recipe(site, options, seeks_encoder=options.private and start is None)
+    return TrainingChoices(site, options, seeks_encoder=options.private and start is None)
 
 
 @app.command()
-@option_groups(labels=label_options, recipe=recipe_options, scans=scan_options)
+@option_groups(labels=label_options, choices=training_choices, scans=scan_options)
 def train(
     data: DataArgument,
     out: OutOption,
     labels: LabelOptions,
-    recipe: Recipe,
+    choices: TrainingChoices,
     scans: ScanOptions,
     class_names: Annotated[
         str | None, typer.Option(help="Words for the card, positive first, such as autism,control.")
@@ -131,7 +134,7 @@ def train(
     from fedbold_common.models.card import Description
     from fedbold_common.models.class_names import parse_class_names
 
-    home, parent = recipe.home, recipe.options.parent
+    home, parent = choices.home, choices.options.parent
     names = parse_class_names(class_names) if class_names else None
     description = Description.given(intended_use=intended_use, population=population)
     home.outbox.require_free(out)
@@ -143,7 +146,7 @@ def train(
         tell_about(labelled.cohort)
         positives = int(labelled.labels.sum())
         tell(f"Training on {positives} positive and {len(labelled.labels) - positives} negative.")
-        options = recipe.options_for(labelled.cohort.atlas)
+        options = choices.options_for(labelled.cohort.atlas)
         if cross_validation:
             from fedbold_common.learning.cross_validation import cross_validate
 
@@ -158,6 +161,7 @@ def train(
             progress,
             class_names=names,
             description=description,
+            seek_encoder=False,
         )
     _show(model, out, as_json, metrics)
 
@@ -193,7 +197,6 @@ def pretrain(
     """Pretrain an encoder on this machine, without labels."""
     from fedbold_client.training import pretrain_at_site
     from fedbold_common.data.scans import read_cohort
-    from fedbold_common.encoders.lookup import default_encoder
 
     site = site_home(home)
     site.outbox.require_free(out)
@@ -207,7 +210,7 @@ def pretrain(
             out,
             name,
             private=not no_privacy,
-            encoder=encoder or default_encoder(recipe.value),
+            encoder=encoder,
             public=public,
             rounds=rounds,
             recipe=recipe.value,

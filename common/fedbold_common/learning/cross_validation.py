@@ -1,4 +1,4 @@
-"""How well a training recipe does on the source site's own held-out subjects."""
+"""How well a way of training does on the source site's own held-out subjects."""
 
 import numpy as np
 from sklearn.model_selection import StratifiedKFold

@@ -6,7 +6,12 @@ from typing import Any
 from pydantic import JsonValue
 
 from fedbold_common.data.cohort import Atlas, Cohort
-from fedbold_common.encoders.lookup import encoder_type, make_encoder, require_recipe
+from fedbold_common.encoders.lookup import (
+    default_encoder,
+    encoder_type,
+    make_encoder,
+    require_recipe,
+)
 from fedbold_common.encoders.networks import (
     FOR_COMPONENTS,
     PRIVATE_NETWORKS,
@@ -18,7 +23,7 @@ from fedbold_common.job import Job, run_here
 from fedbold_common.learning.guards import require_different_people
 from fedbold_common.learning.jobs import make_job
 from fedbold_common.learning.tasks import PRETRAINING_EPSILON, PretrainTask
-from fedbold_common.models.card import DEFAULT_ENCODER, Contributor, EncoderName, Recipe
+from fedbold_common.models.card import Contributor, EncoderName, Recipe
 from fedbold_common.models.model_file import Model
 from fedbold_common.privacy.accounting import privacy_terms
 from fedbold_common.privacy.terms import DEFAULT_DELTA
@@ -26,7 +31,7 @@ from fedbold_common.progress import Progress, silent
 
 
 def pretraining_task(
-    encoder: EncoderName,
+    encoder: EncoderName | None,
     atlas: Atlas,
     *,
     settings: Mapping[str, JsonValue] | None = None,
@@ -45,6 +50,7 @@ def pretraining_task(
     may download them, which lets a private model start from the encoder. The graph encoder learns
     networks too, except with `private=False` or the paper's recipe, which train its layers.
     """
+    encoder = encoder or default_encoder(recipe)
     require_recipe(encoder, recipe)
     kind = encoder_type(encoder)
     noised = private and not public
@@ -75,7 +81,7 @@ def pretraining_task(
 
 def pretrain(
     cohorts: Mapping[str, Cohort],
-    encoder: EncoderName = DEFAULT_ENCODER,
+    encoder: EncoderName | None = None,
     *,
     private: bool = True,
     public: bool = False,
@@ -94,8 +100,9 @@ def pretrain(
     ----------
     cohorts : mapping of str to Cohort
         Each site's scans, under the name that the card gives it. Pass one cohort to pool.
-    encoder : str
-        `connectome`, `graph` or an allowed plug-in.
+    encoder : str, optional
+        `connectome`, `graph` or an allowed plug-in. The default is the first, or `graph` for the
+        paper's recipe.
     private : bool
         False adds no noise, for consented scans. No private model can start from the result.
     public : bool
@@ -122,8 +129,8 @@ def pretrain(
     """
     job = local_pretraining_job(
         cohorts,
-        encoder,
         device,
+        encoder,
         settings=settings,
         rounds=rounds,
         recipe=recipe,
@@ -137,7 +144,7 @@ def pretrain(
 
 
 def local_pretraining_job(
-    cohorts: Mapping[str, Cohort], encoder: EncoderName, device: str, **choices: Any
+    cohorts: Mapping[str, Cohort], device: str, encoder: EncoderName | None = None, **choices: Any
 ) -> Job[Model]:
     """The job that `pretrain` runs. `choices` are those of `pretraining_task`."""
     require_different_people(cohorts)

@@ -107,12 +107,12 @@ def choose_encoder(
             fitting[name] = model
     if len(fitting) > 1:
         raise FedboldError(
-            f"Several encoders in the registry fit: {', '.join(fitting)}. Name one with --from, "
-            f"or give --from {NO_ENCODER}."
+            f"Several encoders in the registry fit: {', '.join(fitting)}. Name one with `parent`, "
+            "or give `seek_encoder=False`."
         )
     if not fitting:
         reasons = f" ({'; '.join(passed_over)})" if passed_over else ""
-        return StartingPoint(None, None, f"No pretrained encoder fits{reasons}. {advice}")
+        return StartingPoint(None, None, f"No pretrained encoder fits{reasons}. {advice}".strip())
     [(name, model)] = fitting.items()
     spent = model.card.privacy
     cost = f"epsilon {spent.epsilon:g}, which counts toward" if spent else "public, so none of"

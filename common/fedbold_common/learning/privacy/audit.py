@@ -25,7 +25,7 @@ from fedbold_common.privacy.terms import PrivacyTerms
 from fedbold_common.progress import Progress, silent
 
 FALSE_POSITIVE_RATE = 0.01
-LEAST_CANDIDATES = 12
+MIN_CANDIDATES = 12
 _FALSE_ALARM = 1e-4
 
 
@@ -115,7 +115,7 @@ def audit_training(
     >>> audit_training(site, TrainingOptions()).exceeds_guarantee  # doctest: +SKIP
     False
     """
-    return _audit_recipe(
+    return _audit_on_halves(
         site, lambda half: train(site.take(half), options), options, repeats, progress
     )
 
@@ -158,11 +158,11 @@ def audit_pretraining(
             device=options.device,
         )
 
-    return _audit_recipe(cohort, make, options, repeats, progress)
+    return _audit_on_halves(cohort, make, options, repeats, progress)
 
 
 @remember_features()
-def _audit_recipe(
+def _audit_on_halves(
     site: SiteData,
     make: Callable[[np.ndarray], Model],
     options: TrainingOptions,
@@ -173,8 +173,8 @@ def _audit_recipe(
     if repeats < 1:
         raise FedboldError(f"`repeats` is {repeats}. Give 1 or more.")
     subjects = unlabelled(site).subjects
-    if len(subjects) < LEAST_CANDIDATES:
-        raise FedboldError(f"An audit needs {LEAST_CANDIDATES} subjects, and has {len(subjects)}.")
+    if len(subjects) < MIN_CANDIDATES:
+        raise FedboldError(f"An audit needs {MIN_CANDIDATES} subjects, and has {len(subjects)}.")
     labels = site.labels if isinstance(site, LabelledCohort) else None
     strata = np.zeros(len(subjects), int) if labels is None else labels
     random = np.random.default_rng(options.seed)
@@ -222,8 +222,8 @@ def _summarise(
             exceeds |= bool((true - slack > allowed).any())
     guarantee = None
     if terms:
-        most_found = accounting.trade_off_curve(terms, np.array(FALSE_POSITIVE_RATE))
-        guarantee = Success(accounting.worst_case_auc(terms), float(most_found))
+        max_found = accounting.trade_off_curve(terms, np.array(FALSE_POSITIVE_RATE))
+        guarantee = Success(accounting.worst_case_auc(terms), float(max_found))
     members = int(membership[0].sum())
     return Audit(
         attacks, len(membership), members, membership.shape[1] - members, guarantee, exceeds
