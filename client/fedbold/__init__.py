@@ -19,6 +19,7 @@ _MODULES = {
     "fedbold_common.encoders.settings": ["EncoderSettings"],
     "fedbold_common.errors": ["FedboldError"],
     "fedbold_common.job": ["Job"],
+    "fedbold_common.learning.adaptation.step": ["Step"],
     "fedbold_common.models.model_file": ["Model"],
     "fedbold_common.privacy.mechanism": ["Sum"],
     "fedbold_common.sharing.baselines": ["SourceForest", "SourceSVM"],
@@ -40,6 +41,7 @@ __all__ = [
     "SourceForest",
     "SourceFreeClassifier",
     "SourceSVM",
+    "Step",
     "Sum",
     "ThreeWayJDA",
     "audit",
@@ -57,6 +59,7 @@ if TYPE_CHECKING:
     from fedbold_common.encoders.settings import EncoderSettings
     from fedbold_common.errors import FedboldError
     from fedbold_common.job import Job
+    from fedbold_common.learning.adaptation.step import Step
     from fedbold_common.models.model_file import Model
     from fedbold_common.privacy.mechanism import Sum
     from fedbold_common.sharing.baselines import SourceForest, SourceSVM

@@ -19,7 +19,7 @@ from fedbold_common.data.arrays import label_with
 from fedbold_common.data.atlases import map_cohort
 from fedbold_common.data.cohort import Atlas, LabelledCohort
 from fedbold_common.data.quality.findings import fit_warnings
-from fedbold_common.encoder_names import BUILT_IN_ENCODERS
+from fedbold_common.encoders.lookup import plugins_named
 from fedbold_common.errors import FedboldError
 from fedbold_common.learning.adaptation import AdaptOptions, adapt
 from fedbold_common.learning.training import TrainingOptions, train
@@ -187,7 +187,7 @@ class SourceFreeClassifier(FittedClassifier):
             adjust=adjust,
             **options,
         )
-        with library_call(self.encoder):
+        with library_call(self.encoder, self.settings):
             result = adapt(source, cohort, chosen, known=known)
         self.adaptation_, self.model_, self._target_atlas = result, result.model, atlas
         self._target = AdaptedTarget(source, cohort, chosen, known, result)
@@ -196,23 +196,24 @@ class SourceFreeClassifier(FittedClassifier):
         return self
 
     @classmethod
-    def load(cls, model: str | Path | Model, *, plugin: str | None = None) -> Self:
+    def load(cls, model: str | Path | Model, *, plugin: str | Sequence[str] | None = None) -> Self:
         """A fitted estimator from a source model or an adapted one. No signature is checked.
 
         Parameters
         ----------
         model : str or Path or Model
             A file from `save` or `site-client train`, or a run's `adapted.safetensors`.
-        plugin : str, optional
-            The model's encoder, if it is a plug-in. A file alone never causes an import.
+        plugin : str or list of str, optional
+            The model's plug-in encoder and steps, if any. A file alone never causes an import.
         """
         model = model if isinstance(model, Model) else Model.load(model)
         card = model.card
         if card.classes is None:
             raise FedboldError("This is an encoder. Give it to the estimator as `pretrained`.")
-        if card.encoder not in (*BUILT_IN_ENCODERS, plugin):
+        trusted = [plugin] if isinstance(plugin, str) else plugin or ()
+        if needed := sorted({*plugins_named(card.encoder, card.settings)} - {*trusted}):
             raise FedboldError(
-                f"This model needs the plug-in {card.encoder!r}. If you trust that code, name it "
+                f"This model needs the plug-in {needed[0]!r}. If you trust that code, name it "
                 "as `plugin`."
             )
         negative, positive = classes_of(card.classes)

@@ -24,6 +24,7 @@ class FittedClassifier(ClassifierMixin, BaseEstimator):
     """The half of `SourceFreeClassifier` that learns nothing."""
 
     encoder: str | None
+    settings: Mapping[str, Any] | None
     device: str
     classes_: np.ndarray
     model_: Model
@@ -54,7 +55,7 @@ class FittedClassifier(ClassifierMixin, BaseEstimator):
         nothing_new = mean_fd is None and covariates is None and scanners is None
         if self._target and nothing_new and (earlier := self._target.earlier_answers(cohort)):
             return earlier
-        with library_call(self.encoder):
+        with library_call(self.encoder, self.settings):
             if self.model_.card.kind == "source":
                 return predict_unadapted(self.model_, cohort, self.device)
             known = knowledge(cohort, covariates, scanners)

@@ -1,11 +1,11 @@
 """Call the library on behalf of the public API."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from numbers import Integral, Real
 from typing import Any
 
-from fedbold_common.encoders.lookup import allow_plugins
+from fedbold_common.encoders.lookup import allow_plugins, plugins_named
 from fedbold_common.errors import FedboldError
 
 _OUR_NAMES = {
@@ -33,10 +33,10 @@ def seed_of(random_state: object) -> int:
 
 
 @contextmanager
-def library_call(encoder: str | None) -> Iterator[None]:
-    """Allow the encoder that the caller named, and put this API's parameters into any error."""
+def library_call(encoder: str | None, settings: Mapping[str, Any] | None = None) -> Iterator[None]:
+    """Allow the plug-ins that the caller named, and put this API's parameters into any error."""
     try:
-        with allow_plugins(*filter(None, [encoder])):
+        with allow_plugins(*plugins_named(encoder, settings)):
             yield
     except FedboldError as error:
         for theirs, ours in _OUR_NAMES.items():

@@ -35,11 +35,16 @@ from fedbold_common.data.quality.findings import fit_warnings
 from fedbold_common.data.scans import read_cohort
 from fedbold_common.encoders.lookup import encoder_of
 from fedbold_common.errors import FedboldError
-from fedbold_common.learning.adaptation import AdaptationResult, AdaptOptions, SiteKnowledge, adapt
-from fedbold_common.learning.prediction import Predictions, predict, require_kind
-from fedbold_common.learning.target import explanation
-from fedbold_common.learning.target.frozen import FrozenSite, Scanner
-from fedbold_common.learning.target.motion import percentiles
+from fedbold_common.learning.adaptation import (
+    AdaptationResult,
+    AdaptOptions,
+    SiteKnowledge,
+    adapt,
+)
+from fedbold_common.learning.adaptation.frozen import FrozenSite, Scanner
+from fedbold_common.learning.adaptation.motion import percentiles
+from fedbold_common.learning.adaptation.pipeline import require_kind
+from fedbold_common.learning.prediction import Predictions, predict
 from fedbold_common.models.card import Card
 from fedbold_common.models.model_file import Model
 from fedbold_common.progress import Progress, silent
@@ -74,7 +79,7 @@ def adapt_site(
         encoder = encoder_of(card, options.device)
         options = replace(options, device=encoder.device)
         # MFE's three branches, and their mean.
-        edge_copies = 4 if encoder.adapter().features_are_edges else 0
+        edge_copies = 4 if encoder.features_are_edges else 0
         cohort = read_cohort(data, scans, card.atlas, progress, edge_copies)
         known, warnings = site_files.read(data, scans, cohort, options.adjust)
         checkpoint = Checkpoint(unfinished / _job_digest(verified.sha256, options, cohort, known))
@@ -204,7 +209,7 @@ def _run(
     if answers.contributions is not None:
         names = [*map(PAIR_SEPARATOR.join, answers.network_pairs), REMAINDER]
         contributions = dict(zip(names, answers.contributions.T.astype(float), strict=True))
-    exact = explanation.is_exact(FrozenSite.load(adapted.weights).arrays[0])
+    exact = answers.exact_contributions
     details = details.model_copy(
         update={"networks": answers.networks, "exact_contributions": exact}
     )

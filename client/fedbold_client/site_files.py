@@ -10,7 +10,7 @@ from fedbold_common.errors import FedboldError
 
 if TYPE_CHECKING:
     from fedbold_common.data.cohort import Cohort
-    from fedbold_common.learning.target.knowledge import SiteKnowledge
+    from fedbold_common.learning.adaptation import SiteKnowledge
 
 _USUAL_TABLES = ("participants.tsv", "phenotypes.csv")
 
@@ -50,8 +50,8 @@ class SiteFiles:
         """What is known of `cohort`, and warnings."""
         from fedbold_common.data.labels import read_columns, read_id_list, read_labels
         from fedbold_common.data.messages import some
-        from fedbold_common.learning.target.confounds import MOTION
-        from fedbold_common.learning.target.knowledge import SiteKnowledge
+        from fedbold_common.learning.adaptation import SiteKnowledge
+        from fedbold_common.learning.adaptation.options import MOTION
 
         ids, columns, warnings = cohort.ids, {}, []
         if names := [name for name in (*adjust, self.scanner_column) if name and name != MOTION]:

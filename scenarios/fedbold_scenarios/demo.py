@@ -22,7 +22,8 @@ from fedbold_common.data.scans import read_cohort
 from fedbold_common.encoders.lookup import make_encoder
 from fedbold_common.encoders.memo import remember_features
 from fedbold_common.evaluation.metrics import classification_metrics
-from fedbold_common.learning.adaptation import AdaptOptions, predict_unadapted
+from fedbold_common.learning.adaptation import AdaptOptions
+from fedbold_common.learning.prediction import predict_unadapted
 from fedbold_common.learning.pretraining import pretraining_task
 from fedbold_common.learning.tasks import LONE_SITE_EPSILON
 from fedbold_common.learning.training import TrainingOptions, train

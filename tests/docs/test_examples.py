@@ -98,6 +98,9 @@ def test_the_plugin_pages_classes_work(monkeypatch):
     assert model.adapt(target, prevalence=0.5).score(target, target.y) > 0.7
     loaded = fedbold.SourceFreeClassifier.load(model.model_, plugin="mylab:PoweredEdges")
     assert np.array_equal(loaded.predict(target), model.predict(target))
+    settings = {"steps": ["centre", "mfe", "mylab:RemoveStrength"]}
+    model = fedbold.SourceFreeClassifier(epsilon=None, settings=settings).fit(source, source.y)
+    assert "removal of mean connectivity" in model.adapt(target).adaptation_.steps
     encoder = fedbold.pretrain(target, "mylab:CentredEdges")
     assert encoder.card.privacy.epsilon == 1 and encoder.weights["mean"].any()
     model = fedbold.SourceFreeClassifier("mylab:CentredEdges", pretrained=encoder)

@@ -3,13 +3,13 @@ import pytest
 import torch
 
 from fedbold_common.data.cohort import Subject
-from fedbold_common.encoders.graph.enrichment import Enrichment
 from fedbold_common.encoders.graph.graphs import Scans, whiten
 from fedbold_common.encoders.graph.network import Network
 from fedbold_common.encoders.graph.settings import GraphSettings
 from fedbold_common.encoders.lookup import make_encoder
 from fedbold_common.encoders.schedule import Schedule
 from fedbold_common.encoders.views import VIEW_NAMES, View, fixed_views
+from fedbold_common.learning.adaptation.tuning import Enrichment
 from fedbold_scenarios.bench.plain import PlainNetwork, PlainScans
 
 CPU = "cpu"

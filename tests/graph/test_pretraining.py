@@ -19,7 +19,7 @@ def job_of(encoder, recipe, cohorts):
         atlas = cohorts[0].atlas
         card = Card(kind="encoder", encoder="graph", recipe=recipe, atlas=atlas, cohort_size=0)
         job = changed.pretraining_job(card, rounds, 0)
-        job.stage = job.stage.lasting(epochs)
+        job.adam = job.adam.lasting(epochs)
         return job
 
     return make

@@ -4,13 +4,15 @@ from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
 from fedbold_common.arrays import Checkpoint
-from fedbold_common.data.cohort import Atlas
+from fedbold_common.data.cohort import Atlas, Cohort
 from fedbold_common.encoders.head import HEAD_BIAS, HEAD_WEIGHT
 from fedbold_common.encoders.lookup import make_encoder
 from fedbold_common.encoders.schedule import Schedule
 from fedbold_common.encoders.views import VIEW_NAMES
 from fedbold_common.errors import FedboldError
-from fedbold_common.learning.steps import STEPS, Adaptation, Batch, chosen_steps, run_steps
+from fedbold_common.learning.adaptation import AdaptOptions
+from fedbold_common.learning.adaptation.pipeline import STEPS
+from fedbold_common.learning.adaptation.step import Batch, Target
 from fedbold_common.progress import silent
 from fedbold_scenarios.synthetic import SyntheticSite, simulate
 
@@ -28,17 +30,24 @@ def adapt(
     path=None,
     progress=silent,
 ):
-    schedule = Schedule(recipe, epochs, seed)
-    target = Adaptation(
-        encoder.adapter(), weights, noise, subjects, schedule, Checkpoint(path), progress
+    """Run just the steps that change the network, which leave all that they learn in `weights`."""
+    target = Target(
+        encoder,
+        encoder.target_weights(weights),
+        Cohort(subjects, Atlas(size=encoder.regions)),
+        options=AdaptOptions(recipe, epochs, seed),
+        head_noise=noise,
+        checkpoint=Checkpoint(path),
+        progress=progress,
     )
-    run_steps(target, chosen_steps(encoder.settings.steps, recipe, "mfe"))
+    for name in ["mfe"] if recipe == "paper" else encoder.settings.steps:
+        STEPS[name]().fit_transform(target)
     return target
 
 
 def logits_of(encoder, weights, subjects):
     if "averages_views" in weights:
-        return Batch(encoder.adapter(), weights, subjects, STEPS.values()).scores().logits
+        return Batch(encoder, weights, Cohort(subjects, Atlas(size=encoder.regions))).logits
     return encoder.score(weights, subjects).logits
 
 
@@ -137,7 +146,7 @@ def test_importance_finds_the_region_that_the_head_reads(encoder, sites):
     weights |= {HEAD_WEIGHT: head.ravel(), HEAD_BIAS: np.zeros(1)}
     subjects = sites["A"].cohort.subjects
     target = adapt(encoder, weights, subjects)
-    importance = target.adapter.region_importance(target.weights, subjects, target.scores())
+    importance = encoder.region_importance(target.weights, subjects)
     assert importance.argmax() == 5
     assert importance.min() >= 0
 
@@ -176,7 +185,7 @@ def test_bad_settings_are_refused(settings):
 
 def test_weights_of_another_atlas_and_a_lone_subject_are_refused(encoder, source, sites):
     subjects = sites["A"].cohort.subjects
-    with pytest.raises(FedboldError, match="do not fit"):
+    with pytest.raises(FedboldError, match="does not fit its card"):
         make_encoder("graph", 17, encoder.settings.model_dump()).score(source, subjects)
     with pytest.raises(FedboldError, match="two subjects or more"):
         adapt(encoder, source, subjects[:1])

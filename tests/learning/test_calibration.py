@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from fedbold_common.decisions import Costs
 from fedbold_common.errors import FedboldError
 from fedbold_common.evaluation.metrics import expected_calibration_error
-from fedbold_common.learning.calibration import Calibration
+from fedbold_common.learning.adaptation.calibration import Calibration
 
 
 @given(st.floats(0.1, 0.9), st.floats(0.3, 2), st.floats(-50, 50), st.floats(1e-3, 1e3))

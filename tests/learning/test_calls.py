@@ -9,9 +9,10 @@ from fedbold_common.decisions import Costs
 from fedbold_common.encoders.head import HEAD_WEIGHT
 from fedbold_common.errors import FedboldError
 from fedbold_common.evaluation.metrics import auc
-from fedbold_common.learning.adaptation import AdaptOptions, SiteKnowledge, adapt, predict
-from fedbold_common.learning.target.networks import networks_of
-from fedbold_common.learning.target.rule import SiteRule, least_controls
+from fedbold_common.learning.adaptation import AdaptOptions, SiteKnowledge, adapt
+from fedbold_common.learning.adaptation.calibration import SiteRule, min_controls
+from fedbold_common.learning.adaptation.networks import networks_of
+from fedbold_common.learning.prediction import predict
 from fedbold_common.learning.training import TrainingOptions, train
 from fedbold_common.models.model_file import Model
 
@@ -33,7 +34,7 @@ def test_with_nothing_known_subjects_are_only_ranked(site, source_model):
 @given(st.integers(0, 40), st.sampled_from([0.05, 0.1, 0.2, 0.29]))
 def test_of_exchangeable_controls_at_most_the_stated_share_is_positive(extra, rate):
     """Each of them in turn is the newcomer, which makes the guarantee exact."""
-    logits = np.arange(least_controls(rate) + extra + 1.0)
+    logits = np.arange(min_controls(rate) + extra + 1.0)
     called = 0
     for newcomer in range(len(logits)):
         rule = SiteRule.fit(logits, logits != newcomer, None, Costs(), rate)

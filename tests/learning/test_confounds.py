@@ -8,8 +8,9 @@ import pytest
 from fedbold_common.data.cohort import Subject, standardise
 from fedbold_common.errors import FedboldError
 from fedbold_common.evaluation.metrics import auc
-from fedbold_common.learning.adaptation import AdaptOptions, SiteKnowledge, adapt, predict
-from fedbold_common.learning.steps import STEPS
+from fedbold_common.learning.adaptation import AdaptOptions, SiteKnowledge, adapt
+from fedbold_common.learning.adaptation.confounds import RemoveConfounds
+from fedbold_common.learning.prediction import predict
 from fedbold_common.learning.training import TrainingOptions, train
 
 UNADJUSTED = AdaptOptions(adjust="none", epochs=1)
@@ -84,7 +85,7 @@ def test_motion_leaves_the_features_before_later_steps_see_them(
         return np.linalg.norm((ranks - ranks.mean()) @ features)
 
     removed = explained()
-    monkeypatch.setattr(STEPS["confounds"], "fit", lambda target: None)
+    monkeypatch.setattr(RemoveConfounds, "fit", lambda step, target: None)
     assert removed < explained() / 3
 
 

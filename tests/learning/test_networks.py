@@ -14,7 +14,7 @@ from fedbold_common.encoders.lookup import encoder_of, make_encoder
 from fedbold_common.encoders.memo import remember_features
 from fedbold_common.evaluation.metrics import auc
 from fedbold_common.learning import private_head
-from fedbold_common.learning.adaptation import predict_unadapted
+from fedbold_common.learning.prediction import predict_unadapted
 from fedbold_common.learning.pretraining import pretrain
 from fedbold_common.learning.training import TrainingOptions, train, train_together
 from fedbold_common.privacy import mechanism

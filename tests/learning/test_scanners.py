@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 
 from fedbold_common.errors import FedboldError
-from fedbold_common.learning.adaptation import AdaptOptions, SiteKnowledge, adapt, predict
-from fedbold_common.learning.prediction import predict_unadapted
-from fedbold_common.learning.target import scanners
-from fedbold_common.learning.target.signatures import signatures
+from fedbold_common.learning.adaptation import AdaptOptions, SiteKnowledge, adapt, scanners
+from fedbold_common.learning.adaptation.signatures import scan_signatures
+from fedbold_common.learning.prediction import predict, predict_unadapted
 
 HALF = AdaptOptions(prevalence=0.5, epochs=2)
 
@@ -28,7 +27,7 @@ def filed(*sites, folder=lambda name, label, subject: ()):
 def found(source_model):
     def find(cohort):
         scores = predict_unadapted(source_model, cohort).score
-        members = scanners.find_scanners(cohort, signatures(cohort.subjects), scores, None)
+        members = scanners.find_scanners(cohort, scan_signatures(cohort.subjects), scores, None)
         return {name: len(places) for name, places in members.items()}
 
     return find

@@ -9,14 +9,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
-from fedbold_common.encoders.gains import disagreement
 from fedbold_common.encoders.head import HEAD_WEIGHT
 from fedbold_common.encoders.lookup import encoder_of
-from fedbold_common.encoders.losses import scale_free_consistency
+from fedbold_common.encoders.losses import scale_free_consistency, scale_free_gradient
 from fedbold_common.learning.adaptation import AdaptOptions, adapt
-from fedbold_common.learning.steps import STEPS, Batch
-from fedbold_common.learning.steps.shot import loss_gradient, pseudo_labels
-from fedbold_common.learning.target.frozen import FrozenSite
+from fedbold_common.learning.adaptation.frozen import FrozenSite
+from fedbold_common.learning.adaptation.mfe import pseudo_labels, shot_gradient
+from fedbold_common.learning.adaptation.pipeline import Pipeline
+from fedbold_common.learning.adaptation.signatures import scan_signatures
+from fedbold_common.learning.adaptation.step import Batch
 from fedbold_common.learning.training import TrainingOptions, train
 from fedbold_common.models.model_file import Model
 
@@ -28,12 +29,15 @@ def sources(site, source_model):
 
 
 def adapted(source, cohort, steps, **options):
-    """What the run records, and its scores, with only these steps on the card."""
+    """What the run records, and its subjects once scored, with only these steps on the card."""
     card = source.card.revised(settings=source.card.settings | {"steps": steps})
     result = adapt(Model(card, source.weights), cohort, AdaptOptions(adjust=(), **options))
-    adapter = encoder_of(result.model.card).adapter()
-    [weights] = FrozenSite.load(result.model.weights).arrays
-    return result.steps, Batch(adapter, weights, cohort.subjects, STEPS.values()).scores()
+    site = FrozenSite.load(result.model.weights)
+    pipeline, weights = Pipeline.thaw(site.about.scanners[0], site.arrays[0])
+    batch = Batch(encoder_of(result.model.card), weights, cohort, networks=site.about.networks)
+    batch.signatures = scan_signatures(cohort.subjects)
+    pipeline.transform(batch)
+    return result.steps, batch
 
 
 def with_noise(source, size, seed):
@@ -103,7 +107,9 @@ def test_a_step_wins_back_accuracy_from_noise(site, sources, encoder, first, ste
 def test_mfe_brings_the_branches_closer(site, sources, encoder, first):
     cohort = site("target", 20, time_points=80).cohort
     before, after = (
-        disagreement(adapted(sources[encoder], cohort, [first, "mfe"], epochs=n)[1].by_branch.T)[0]
+        scale_free_consistency(
+            adapted(sources[encoder], cohort, [first, "mfe"], epochs=n)[1].by_branch.T
+        )
         for n in (0, 10)
     )
     assert after < 0.9 * before
@@ -135,7 +141,7 @@ def test_written_out_gradients_equal_autograds(seed, branches, subjects):
     values = np.random.default_rng(seed).normal(size=(branches, subjects))
     scores = torch.tensor(values, requires_grad=True)
     loss = scale_free_consistency(list(scores))
-    found, gradient = disagreement(values)
+    found, gradient = scale_free_consistency(values), scale_free_gradient(values)
     assert found == pytest.approx(loss.item(), abs=1e-9)
     np.testing.assert_allclose(gradient, torch.autograd.grad(loss, scores)[0], atol=1e-7)
 
@@ -146,14 +152,14 @@ def test_written_out_gradients_equal_autograds(seed, branches, subjects):
     misfit = torch.nn.functional.binary_cross_entropy(probabilities, torch.tensor(labels))
     loss = entropy(probabilities).mean() - entropy(probabilities.mean()) + 0.3 * misfit
     expected = torch.autograd.grad(loss, scores)[0][0]
-    np.testing.assert_allclose(loss_gradient(values[0], labels), expected, atol=1e-9)
+    np.testing.assert_allclose(shot_gradient(values[0], labels), expected, atol=1e-9)
 
 
 @pytest.mark.parametrize("encoder", ["connectome", "graph"])
 def test_half_precision_for_a_large_cohort_changes_no_answer(site, sources, encoder, monkeypatch):
     source, cohort = with_noise(sources[encoder], 1, 0), site("target", 12, time_points=80).cohort
     full = adapt(source, cohort, AdaptOptions(epochs=1)).predictions
-    monkeypatch.setattr("fedbold_common.learning.steps.base._MOST_IN_FULL_PRECISION", 0)
+    monkeypatch.setattr("fedbold_common.learning.adaptation.step._MAX_IN_FULL_PRECISION", 0)
     half = adapt(source, cohort, AdaptOptions(epochs=1)).predictions
     assert half.score == pytest.approx(full.score, abs=5e-3)
     assert half.features.dtype == np.float32

@@ -121,6 +121,18 @@ def test_an_adaptation_gets_the_studys_source_model(study):
     assert {row["probability"] for row in run.predictions} == {"0.25"}
 
 
+def test_a_step_of_adaptation_runs_and_an_edit_to_it_is_noticed(study, package):
+    step = "import fedbold\nclass Scale(fedbold.Step):\n    def fit(self, target): ...\n"
+    step += "    def transform(self, batch): batch.add({} * batch.logits)\n"
+    text = f"""{A_TO_B}methods = [{{ name = "mine", privacy = false }}]
+    defaults = {{ settings = {{ steps = ["centre", "outside.steps:Scale"] }} }}"""
+    (package / "steps.py").write_text(step.format(1))
+    [before] = aucs(study(text))
+    (package / "steps.py").write_text(step.format(-2))
+    start_afresh()
+    assert before > 0.8 and aucs(study(text)) == [pytest.approx(1 - before)]
+
+
 def test_an_edit_to_the_package_is_never_served_stale_answers(study, package):
     text = A_TO_B + 'methods = ["centred-ridge"]'
     [before] = aucs(study(text))

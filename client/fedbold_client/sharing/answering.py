@@ -9,11 +9,9 @@ from fedbold_client.sharing.bundle import Bundle
 from fedbold_client.sharing.scores import Columns, column
 from fedbold_common.connectivity import unit
 from fedbold_common.data.cohort import Cohort
-from fedbold_common.learning.steps.confounds import regression_solver
-from fedbold_common.learning.target import frozen, scanners, signatures
-from fedbold_common.learning.target.confounds import Confounds, motion_notes
-from fedbold_common.learning.target.knowledge import SiteKnowledge
-from fedbold_common.learning.target.motion import MotionReadings
+from fedbold_common.learning.adaptation import SiteKnowledge, scanners, signatures
+from fedbold_common.learning.adaptation.confounds import Confounds, motion_notes, regression_solver
+from fedbold_common.learning.adaptation.motion import MotionReadings
 from fedbold_common.progress import Progress, silent
 from fedbold_common.sharing import methods
 from fedbold_common.sharing.base import TransferClassifier
@@ -42,7 +40,7 @@ def answer_site(
     known: SiteKnowledge,
     progress: Progress = silent,
 ) -> Answered:
-    rows = signatures.signatures(cohort.subjects)
+    rows = signatures.scan_signatures(cohort.subjects)
     difference = np.diff(
         [bundle.edges[bundle.labels == each].mean(axis=0) for each in (0, 1)], axis=0
     )
@@ -63,7 +61,7 @@ def answer_site(
             warnings += scanners.check_for_hidden_split(
                 own, rows[places], part["probability"], source_scores[places]
             )
-    joined = frozen.join(parts, list(members.values()))
+    joined = scanners.in_cohort_order(parts, list(members.values()))
     columns = {"subject": cohort.ids} | {name: each.tolist() for name, each in joined.items()}
     columns["mean_fd"] = [subject.mean_fd for subject in cohort.subjects]
     rounds, converged = zip(*fits, strict=True)

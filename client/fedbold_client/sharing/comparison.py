@@ -27,8 +27,9 @@ from fedbold_common.data.scans import read_cohort
 from fedbold_common.encoders.settings import EncoderSettings
 from fedbold_common.errors import FedboldError
 from fedbold_common.evaluation.metrics import json_ready
-from fedbold_common.learning.calibration import Calibration, expected_separation
-from fedbold_common.learning.target.confounds import MOTION, parse_adjust
+from fedbold_common.learning.adaptation.calibration import Calibration
+from fedbold_common.learning.adaptation.labels import expected_separation
+from fedbold_common.learning.adaptation.options import MOTION, parse_adjust
 from fedbold_common.models.class_names import are_reversed
 from fedbold_common.progress import Progress, silent
 from fedbold_common.protocol.peer import Peer

@@ -17,14 +17,10 @@ HEAD_BIAS = "head.bias"
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """`logits` is (subjects,), `features` (subjects, features), `by_branch` (subjects, branches).
-
-    Each column of `by_branch` is the logit that one of MFE's branches would give alone.
-    """
+    """A source model's logit for each subject, and the features that it was made from."""
 
     logits: np.ndarray
     features: np.ndarray
-    by_branch: np.ndarray
 
 
 def stored_vector(weights: Arrays, name: str, size: int) -> np.ndarray:

@@ -6,6 +6,7 @@ protocol and the model file need to know no encoder. `lookup.make_encoder` build
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from typing import ClassVar, Self
 
@@ -13,12 +14,11 @@ import numpy as np
 from pydantic import JsonValue
 
 from fedbold_common.arrays import Arrays, ArraySpec, layout_of, require_layout
-from fedbold_common.data.cohort import Subject
-from fedbold_common.encoders.adapter import Adapter
-from fedbold_common.encoders.gains import FeatureAdapter
+from fedbold_common.data.cohort import Subject, standardise
 from fedbold_common.encoders.head import HEAD_BIAS, HEAD_WEIGHT, Scores, ridge_head, stored_vector
 from fedbold_common.encoders.schedule import Schedule
 from fedbold_common.encoders.settings import EncoderSettings
+from fedbold_common.encoders.views import VIEW_NAMES, ViewName, stretches
 from fedbold_common.errors import FedboldError
 from fedbold_common.job import Job
 from fedbold_common.memory import require_memory
@@ -34,7 +34,7 @@ class Encoder(ABC):
     """Maps a subject to features. A subclass needs only `feature_count` and `features`.
 
     With those it trains, with privacy or without, and adapts through every step. Override
-    `pretrainer` to take part in pretraining, and `fit` or `adapter` to train its own weights.
+    `pretrainer` to take part in pretraining, and `fit` to train its own weights.
 
     Examples
     --------
@@ -52,6 +52,12 @@ class Encoder(ABC):
     recipes: ClassVar[tuple[Recipe, ...]] = ("default",)
     prefers_gpu: ClassVar[bool] = False
     """Whether the device `auto` looks for a GPU."""
+    zero_is_missing: ClassVar[bool] = False
+    """Whether a feature of exactly zero was not measured, as with a lost region's edges."""
+    features_are_edges: ClassVar[bool] = False
+    """Whether each of `branch_features` is one pair of regions."""
+    has_layers: ClassVar[bool] = False
+    """Whether adaptation tunes the graph encoder's layers, in place of gains on the head."""
     pretraining_rounds: ClassVar[int] = 1
     """How many rounds its own `pretrainer` takes by default."""
 
@@ -133,13 +139,40 @@ class Encoder(ABC):
         """Train with no privacy. The result has a head."""
         progress("Training", 0, 1)
         features = self.features(weights, subjects).astype(np.float32, copy=False)
-        zero_is_missing = self.adapter().zero_is_missing
-        head = ridge_head(features, labels, self.settings.ridge_penalty, zero_is_missing)
+        head = ridge_head(features, labels, self.settings.ridge_penalty, self.zero_is_missing)
         progress("Training", 1, 1)
         return weights | head
 
-    def adapter(self) -> Adapter:
-        return FeatureAdapter(self.regions, self.settings, self.device, self.features)
+    @property
+    def features_are_regions(self) -> bool:
+        """Whether `branch_features` are the same few channels for each region in turn."""
+        return False
+
+    def target_weights(self, source: Arrays) -> Arrays:
+        """The weights that adaptation starts from. Their head reads `branch_features`."""
+        return dict(source)
+
+    def branch_features(self, weights: Arrays, subjects: Sequence[Subject]) -> np.ndarray:
+        """A new float32 array of shape (branches, subjects, features), a branch for each view."""
+
+        def viewed(subject: Subject, view: ViewName) -> np.ndarray:
+            stacks = (stack for run in subject.runs for stack in stretches(run, view))
+            runs = tuple(standardise(run) for stack in stacks for run in stack)
+            return self.features(weights, [replace(subject, runs=runs)])[0]
+
+        return np.array([[viewed(each, view) for each in subjects] for view in VIEW_NAMES], "f4")
+
+    def branch_heads(self, weights: Arrays) -> tuple[np.ndarray, np.ndarray]:
+        """Weights of shape (branches, features), and a bias each. One row may serve all."""
+        return weights[HEAD_WEIGHT][None], weights[HEAD_BIAS]
+
+    def join_branches(self, weights: Arrays, by_branch: np.ndarray) -> np.ndarray:
+        """One logit a subject, from those of shape (subjects, branches)."""
+        return by_branch.mean(1)
+
+    def region_importance(self, weights: Arrays, subjects: Sequence[Subject]) -> np.ndarray:
+        """How much each region weighs in an adapted model's scores, or zero if that is unknown."""
+        return np.zeros(self.regions)
 
     def white_box_attacks(self, weights: Arrays, subjects: Sequence[Subject]) -> Arrays:
         """Membership scores, by attack, that only this encoder's inner weights can give."""
@@ -153,7 +186,7 @@ class Encoder(ABC):
         bias = stored_vector(weights, HEAD_BIAS, 1).astype(float)
         rows = in_threads(partial(self.features_alone, weights), subjects, self.thread_safe)
         logits = np.array([(row * weight).sum(dtype=float) for row in rows]) + bias
-        return Scores(logits, np.stack(rows), logits[:, None])
+        return Scores(logits, np.stack(rows))
 
     def require_weights(self, model: Model) -> None:
         """Refuse an encoder or a source model whose arrays are not just those of its card."""

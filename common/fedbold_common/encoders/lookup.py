@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pkgutil import resolve_name
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -25,7 +26,7 @@ _allowed: ContextVar[frozenset[str]] = ContextVar("allowed_plugins", default=fro
 
 @contextmanager
 def allow_plugins(*names: str) -> Iterator[None]:
-    """Within the block, these plug-in encoders may be imported, and no others.
+    """Within the block, these plug-in encoders and adaptation steps may be imported, and no others.
 
     Parameters
     ----------
@@ -44,14 +45,26 @@ def allow_plugins(*names: str) -> Iterator[None]:
         _allowed.reset(token)
 
 
+def plugins_named(encoder: str | None, settings: Mapping[str, object] | None) -> list[str]:
+    """The plug-ins among an encoder's name and the `steps` in its settings."""
+    steps = (settings or {}).get("steps")
+    names = [each for each in steps if ":" in str(each)] if isinstance(steps, list | tuple) else []
+    return names if not encoder or encoder in BUILT_IN_ENCODERS else [encoder, *names]
+
+
 def encoder_type(name: str) -> type[Encoder]:
     if name in BUILT_IN_ENCODERS:
         return resolve_name(BUILT_IN_ENCODERS[name])
+    remedy = f" Use {' or '.join(BUILT_IN_ENCODERS)}."
+    return load_plugin(name, Encoder, "encoder", remedy)
+
+
+def load_plugin(name: str, base: type, what: str, remedy: str = "") -> type[Any]:
+    """Import a subclass of `base`, if `allow_plugins` has named it. Errors call it `what`."""
     if name not in _allowed.get():
         raise FedboldError(
-            f"There is no encoder {name!r} here. Use {' or '.join(BUILT_IN_ENCODERS)}. A plug-in "
-            "runs only if it is named under `plugins` in the site's policy or, in Python, passed "
-            "to `allow_plugins`."
+            f"There is no {what} {name!r} here.{remedy} A plug-in runs only if it is named under "
+            "`plugins` in the site's policy or, in Python, passed to `allow_plugins`."
         )
     from importlib.metadata import entry_points
 
@@ -59,10 +72,10 @@ def encoder_type(name: str) -> type[Encoder]:
         found = resolve_name(name) if ":" in name else entry_points(group=ENTRY_POINTS)[name].load()
     except (ImportError, AttributeError, KeyError, ValueError) as error:
         raise FedboldError(
-            f"The plug-in encoder {name!r} cannot be loaded ({error!r}). Install its package."
+            f"The plug-in {what} {name!r} cannot be loaded ({error!r}). Install its package."
         ) from error
-    if not (isinstance(found, type) and issubclass(found, Encoder)):
-        raise FedboldError(f"{name} is not an encoder. Name a subclass of `Encoder`.")
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise FedboldError(f"{name} is not an {what}. Name a subclass of `{base.__name__}`.")
     return found
 
 

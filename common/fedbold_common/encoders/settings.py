@@ -1,12 +1,16 @@
 """The settings that every encoder has: how its models adapt. A model's card records them all."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from fedbold_common.records import Record
 
-StepName = Literal["batch_norm", "centre", "filter", "mfe", "smooth"]
+StepName = (
+    Literal["batch_norm", "centre", "filter", "mfe", "smooth"]
+    | Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_.]{0,99}:[A-Za-z_][A-Za-z0-9_]{0,99}$")]
+)
+"""A built-in step of adaptation, or a plug-in's `module:Class`."""
 
 
 class EncoderSettings(Record):

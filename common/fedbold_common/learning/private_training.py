@@ -10,7 +10,7 @@ from fedbold_common.encoders.interface import Encoder
 from fedbold_common.encoders.lookup import make_encoder
 from fedbold_common.encoders.networks import PRIVATE_NETWORKS, NetworkEncoder, NetworkRound
 from fedbold_common.job import Job
-from fedbold_common.learning.calibration import expected_separation
+from fedbold_common.learning.adaptation.labels import expected_separation
 from fedbold_common.learning.private_head import PrivateHead
 from fedbold_common.learning.starting_point import (
     frozen_encoder,

@@ -22,7 +22,7 @@ from fedbold_common.encoders.lookup import encoder_of
 from fedbold_common.errors import FedboldError
 from fedbold_common.evaluation.histograms import histogram_metrics
 from fedbold_common.job import Job
-from fedbold_common.learning.target.motion import MotionReadings
+from fedbold_common.learning.adaptation.motion import MotionReadings
 from fedbold_common.models.card import Contributor, Figures, SiteFigures, Subjects, Validation
 from fedbold_common.models.model_file import Model
 from fedbold_common.privacy.accounting import combined

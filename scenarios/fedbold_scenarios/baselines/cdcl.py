@@ -11,7 +11,7 @@ from torch.nn import functional
 from fedbold_common.encoders.graph.descent import Descent
 from fedbold_common.encoders.graph.encoder import GraphEncoder
 from fedbold_common.encoders.graph.scoring import embed
-from fedbold_common.encoders.graph.settings import Stage
+from fedbold_common.encoders.graph.settings import AdamSchedule
 from fedbold_common.encoders.graph.statistics import cohort_graphs, refresh_statistics
 from fedbold_common.encoders.lookup import encoder_of
 from fedbold_common.encoders.views import View
@@ -19,7 +19,7 @@ from fedbold_common.errors import FedboldError
 from fedbold_common.models.model_file import Model
 from fedbold_scenarios.baselines import Series, subjects
 
-_STAGE = Stage(epochs=10, rate=3e-4, batch_size=64)
+_ADAM = AdamSchedule(epochs=10, rate=3e-4, batch_size=64)
 _CLUSTERING_ROUNDS = 10
 
 
@@ -33,7 +33,7 @@ class CDCL(BaseEstimator):
 
     def __init__(
         self,
-        epochs: int = _STAGE.epochs,
+        epochs: int = _ADAM.epochs,
         temperature: float = 0.05,
         kept: float = 0.8,
         random_state: int = 0,
@@ -53,7 +53,7 @@ class CDCL(BaseEstimator):
         network, scans = self.network_, encoder.scans(subjects(X_target))
         network.head.requires_grad_(False)
         self.prototype_ = functional.normalize(network.head.weight, dim=0)
-        descent = Descent(network.parameters(), _STAGE.lasting(self.epochs), self.random_state)
+        descent = Descent(network.parameters(), _ADAM.lasting(self.epochs), self.random_state)
 
         def measure() -> Tensor:
             refresh_statistics(network, cohort_graphs(scans))

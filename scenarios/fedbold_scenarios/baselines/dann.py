@@ -12,14 +12,14 @@ from torch.nn import functional
 from fedbold_common.encoders.graph.descent import Descent
 from fedbold_common.encoders.graph.encoder import GraphEncoder
 from fedbold_common.encoders.graph.scoring import embed
-from fedbold_common.encoders.graph.settings import Stage
+from fedbold_common.encoders.graph.settings import AdamSchedule
 from fedbold_common.encoders.graph.statistics import cohort_graphs, refresh_statistics
 from fedbold_common.encoders.graph.training import solve_head
 from fedbold_common.encoders.lookup import make_encoder
 from fedbold_common.encoders.views import VIEW_NAMES, draw_view
 from fedbold_scenarios.baselines import Series, subjects
 
-_STAGE = Stage(epochs=16, rate=3e-3, batch_size=16)
+_ADAM = AdamSchedule(epochs=16, rate=3e-3, batch_size=16)
 _DISCRIMINATOR_WIDTH = 64
 
 
@@ -32,7 +32,7 @@ class DANN(BaseEstimator):
 
     def __init__(
         self,
-        epochs: int = _STAGE.epochs,
+        epochs: int = _ADAM.epochs,
         alignment: float = 1.0,
         random_state: int = 0,
         device: str = "auto",
@@ -69,7 +69,7 @@ class DANN(BaseEstimator):
         solve()
         network.head.requires_grad_(False)
         parameters = [*network.train().parameters(), *discriminator.parameters()]
-        descent = Descent(parameters, _STAGE.lasting(self.epochs), self.random_state)
+        descent = Descent(parameters, _ADAM.lasting(self.epochs), self.random_state)
         for epoch in range(self.epochs):
             weight = self.alignment * math.tanh(5 * (epoch + 1) / self.epochs)
             descent.epoch(epoch, source, loss)

@@ -12,12 +12,12 @@ import torch
 from fedbold_common.data.cohort import Atlas, LabelledCohort
 from fedbold_common.encoder_names import BUILT_IN_ENCODERS
 from fedbold_common.encoders.devices import pick_device
-from fedbold_common.encoders.graph.enrichment import Enrichment
 from fedbold_common.encoders.graph.graphs import Scans
 from fedbold_common.encoders.graph.network import Network
 from fedbold_common.encoders.graph.settings import PAPER_NETWORK, GraphSettings
 from fedbold_common.encoders.schedule import Schedule
 from fedbold_common.learning.adaptation import AdaptOptions, adapt
+from fedbold_common.learning.adaptation.tuning import Enrichment
 from fedbold_common.learning.training import TrainingOptions, train
 from fedbold_scenarios.bench import BenchOptions, Figure
 from fedbold_scenarios.bench.plain import PlainNetwork, PlainScans

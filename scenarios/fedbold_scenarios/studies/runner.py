@@ -98,7 +98,7 @@ def run_study(
         for check in study.checks:
             load_check(check.name)
             sites.find(check.sites)
-        with allow_plugins(*study.encoders), remember_features():
+        with allow_plugins(*study.plugins), remember_features():
             outcomes = methods.predict(study, tasks)
             checks = list(run_checks(study, tasks, methods.source_free))
 

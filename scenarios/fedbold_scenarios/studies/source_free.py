@@ -8,7 +8,7 @@ import numpy as np
 
 from fedbold_common.arrays import Arrays
 from fedbold_common.data.cohort import Cohort, LabelledCohort
-from fedbold_common.encoders.lookup import encoder_type, make_encoder
+from fedbold_common.encoders.lookup import encoder_type, make_encoder, plugins_named
 from fedbold_common.errors import FedboldError
 from fedbold_common.learning.adaptation import AdaptationResult, AdaptOptions, SiteKnowledge, adapt
 from fedbold_common.learning.prediction import predict_unadapted
@@ -134,7 +134,9 @@ class SourceFreePredictor:
         return Plugin.load(method.adaptation, "adapt", settings, seed, self.device)
 
     def _code(self, method: SourceFreeMethod) -> str:
-        return code_digest(encoder_type(self._training_options(method).encoder_name).__module__)
+        encoder = encoder_type(self._training_options(method).encoder_name)
+        steps = (name.partition(":")[0] for name in plugins_named(None, method.settings))
+        return code_digest(encoder.__module__, *steps)
 
     def _pretraining_sites(self, method: SourceFreeMethod, task: StudyTask) -> list[StudySite]:
         """The named sites, less the target's people and any second copy of a site."""

@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from fedbold_common.data.options import ScanOptions
+from fedbold_common.encoders.lookup import plugins_named
 from fedbold_common.errors import FedboldError
 from fedbold_common.protocol.peer import check_site_name
 from fedbold_common.records import Document, Record, explain
@@ -210,9 +211,12 @@ class Study(Document):
         ]
 
     @property
-    def encoders(self) -> set[str]:
+    def plugins(self) -> set[str]:
+        """The plug-in encoders and steps of adaptation that its methods name."""
         methods = [each for each in self.methods if isinstance(each, SourceFreeMethod)]
-        return {method.encoder for method in methods if method.encoder}
+        return {
+            name for method in methods for name in plugins_named(method.encoder, method.settings)
+        }
 
     def narrowed(
         self, methods: Sequence[str] = (), seeds: Sequence[int] = (), checks: Sequence[str] = ()

@@ -10,11 +10,18 @@ from pydantic import JsonValue
 from fedbold_common.arrays import Arrays
 from fedbold_common.connectivity import unit
 from fedbold_common.data.cohort import Subject
-from fedbold_common.encoders.connectome.adaptation import ConnectomeAdapter
 from fedbold_common.encoders.connectome.edges import edge_features
 from fedbold_common.encoders.connectome.settings import ConnectomeSettings
-from fedbold_common.encoders.head import stored_vector, to_deviations
-from fedbold_common.encoders.networks import COMPONENTS, NETWORKS, NetworkEncoder, between_networks
+from fedbold_common.encoders.head import HEAD_BIAS, HEAD_WEIGHT, stored_vector, to_deviations
+from fedbold_common.encoders.networks import (
+    COMPONENTS,
+    NETWORKS,
+    PRIVATE_NETWORKS,
+    NetworkEncoder,
+    between_networks,
+    onto_edges,
+)
+from fedbold_common.encoders.views import VIEW_NAMES
 
 REFERENCE = "reference"
 """The log-Euclidean mean connectome, which features are measured from."""
@@ -23,6 +30,8 @@ REFERENCE = "reference"
 class ConnectomeEncoder(NetworkEncoder):
     settings_type = ConnectomeSettings
     settings: ConnectomeSettings
+    zero_is_missing = True
+    features_are_edges = True
     unnoised_settings: ClassVar[dict[str, JsonValue]] = {"networks": 128, "source_shrinkage": 0.7}
 
     @property
@@ -64,8 +73,20 @@ class ConnectomeEncoder(NetworkEncoder):
         """With no noise to outweigh, a head does best on all of the edges."""
         return self.with_networks(0), {REFERENCE: self.mean_connectivity(weights)}
 
-    def adapter(self) -> ConnectomeAdapter:
-        return ConnectomeAdapter(self.regions, self.settings, self.device)
+    def target_weights(self, source: Arrays) -> Arrays:
+        """A head over networks becomes one over edges, where the target sees more detail."""
+        weight = stored_vector(source, HEAD_WEIGHT, self.feature_count)
+        head = {HEAD_WEIGHT: weight, HEAD_BIAS: stored_vector(source, HEAD_BIAS, 1)}
+        if not self.settings.networks:
+            return head
+        if self.settings.components:
+            weight = weight @ source[COMPONENTS]
+        weight = onto_edges(weight, source[NETWORKS] * self.settings.network_weights)
+        return head | {HEAD_WEIGHT: weight, NETWORKS: source[NETWORKS][:, :PRIVATE_NETWORKS]}
+
+    def branch_features(self, weights: Arrays, subjects: Sequence[Subject]) -> np.ndarray:
+        shrinkage, rescale = self.settings.target_shrinkage, self.settings.rescale_views
+        return edge_features(subjects, shrinkage, self.device, VIEW_NAMES, rescale)
 
     @property
     def _edge_count(self) -> int:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from fedbold_common.arrays import Arrays
 from fedbold_common.encoders.graph.graphs import Scans
-from fedbold_common.encoders.graph.settings import Stage
+from fedbold_common.encoders.graph.settings import AdamSchedule
 from fedbold_common.memory import reuse_freed_memory
 
 BatchLoss = Callable[[np.ndarray, np.random.Generator], Tensor]
@@ -16,12 +16,14 @@ BatchLoss = Callable[[np.ndarray, np.random.Generator], Tensor]
 
 
 class Descent:
-    def __init__(self, parameters: Iterable[nn.Parameter], stage: Stage, seed: int) -> None:
+    def __init__(
+        self, parameters: Iterable[nn.Parameter], schedule: AdamSchedule, seed: int
+    ) -> None:
         reuse_freed_memory()
         self._parameters = [each for each in parameters if each.requires_grad]
         fused = self._parameters[0].device.type in ("cpu", "cuda")
         self._adam = torch.optim.Adam(self._parameters, fused=fused)
-        self._stage = stage
+        self._schedule = schedule
         self._seed = seed
 
     def epoch(self, index: int, scans: Scans, batch_loss: BatchLoss) -> Tensor:
@@ -30,8 +32,8 @@ class Descent:
         Each epoch has its own random stream, so a resumed run repeats an unbroken one.
         """
         random = np.random.default_rng([self._seed, index])
-        batches = scans.batches(self._stage.batch_size, random)
-        self._adam.param_groups[0]["lr"] = self._stage.rate_at(index, len(batches))
+        batches = scans.batches(self._schedule.batch_size, random)
+        self._adam.param_groups[0]["lr"] = self._schedule.rate_at(index, len(batches))
         total = torch.zeros((), device=scans.device)
         for batch in batches:
             self._adam.zero_grad()

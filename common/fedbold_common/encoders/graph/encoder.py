@@ -11,19 +11,22 @@ from fedbold_common.arrays import Arrays
 from fedbold_common.connectivity import to_edges, unit
 from fedbold_common.data.cohort import Subject
 from fedbold_common.encoders.graph import network_readout, scoring, training
-from fedbold_common.encoders.graph.adaptation import GraphAdapter
 from fedbold_common.encoders.graph.graphs import Scans
 from fedbold_common.encoders.graph.network import Network, without_head
 from fedbold_common.encoders.graph.pretraining import LayersJob, encoder_weights
 from fedbold_common.encoders.graph.settings import PAPER_NETWORK, GraphSettings
+from fedbold_common.encoders.head import HEAD_BIAS, HEAD_WEIGHT
 from fedbold_common.encoders.memo import remembered
 from fedbold_common.encoders.networks import NETWORKS, NetworkEncoder
 from fedbold_common.encoders.schedule import Schedule
-from fedbold_common.encoders.views import View
+from fedbold_common.encoders.views import View, fixed_views
 from fedbold_common.job import Job
 from fedbold_common.models.card import Card, Recipe
 from fedbold_common.models.model_file import Model
 from fedbold_common.progress import Progress
+
+AVERAGES_VIEWS = "averages_views"
+"""Only in tuned weights: 1 if a branch scores all of its views, 0 for the paper's way."""
 
 
 class GraphEncoder(NetworkEncoder):
@@ -31,6 +34,8 @@ class GraphEncoder(NetworkEncoder):
     settings: GraphSettings
     recipes = ("default", "paper")
     prefers_gpu = True
+    has_layers = True
+    _target: tuple[Sequence[Subject], Scans] | None = None
     pretraining_rounds = 7
     unnoised_settings: ClassVar[dict[str, JsonValue]] = {"networks": 32}
 
@@ -92,8 +97,57 @@ class GraphEncoder(NetworkEncoder):
         training.train(network, self.scans(subjects), labels, penalty, schedule, progress)
         return network.arrays()
 
-    def adapter(self) -> GraphAdapter:
-        return GraphAdapter(self.regions, self.settings, self.device)
+    @property
+    def features_are_regions(self) -> bool:
+        return self.settings.readout == "regions" and not self.settings.networks
+
+    def branch_features(self, weights: Arrays, subjects: Sequence[Subject]) -> np.ndarray:
+        scans = self.target_scans(subjects)
+        features = [
+            scoring.embed(self.branch_network(weights, prefix), scans, views).cpu().numpy()
+            for prefix, views in self.branch_views(weights).items()
+        ]
+        return np.stack(features)
+
+    def branch_heads(self, weights: Arrays) -> tuple[np.ndarray, np.ndarray]:
+        prefixes = self.branch_views(weights)
+        return (
+            np.stack([weights[prefix + HEAD_WEIGHT] for prefix in prefixes]),
+            np.concatenate([weights[prefix + HEAD_BIAS] for prefix in prefixes]),
+        )
+
+    def join_branches(self, weights: Arrays, by_branch: np.ndarray) -> np.ndarray:
+        """The paper averages the branches' probabilities, and the default their logits."""
+        if _averages_views(weights):
+            return by_branch.mean(1)
+        positive, negative = (
+            np.logaddexp.reduce(-np.logaddexp(0, -logits), axis=1)
+            for logits in (by_branch, -by_branch)
+        )
+        return positive - negative
+
+    def region_importance(self, weights: Arrays, subjects: Sequence[Subject]) -> np.ndarray:
+        networks = [self.branch_network(weights, prefix) for prefix in self.branch_views(weights)]
+        return scoring.region_importance(networks, self.target_scans(subjects))
+
+    def branch_views(self, weights: Arrays) -> dict[str, Sequence[View]]:
+        """The prefix of each branch's weights, with the views that its features average."""
+        averages = _averages_views(weights)
+        if HEAD_WEIGHT in weights:
+            return {"": scoring.MIXED_VIEWS if averages else (View(),)}
+        names = self.settings.views
+        return {f"{name}.": fixed_views(name) if averages else (View(),) for name in names}
+
+    def branch_network(self, weights: Arrays, prefix: str = "") -> Network:
+        network = Network(self.regions, self.settings)
+        network.load(weights, prefix)
+        return network.to(self.device)
+
+    def target_scans(self, subjects: Sequence[Subject]) -> Scans:
+        """The scans of the last cohort are kept, because each step of adaptation asks for them."""
+        if self._target is None or self._target[0] is not subjects:
+            self._target = subjects, self.scans(subjects)
+        return self._target[1]
 
     def white_box_attacks(self, weights: Arrays, subjects: Sequence[Subject]) -> Arrays:
         gains = scoring.embedding_gains(self.network(weights), self.scans(subjects))
@@ -107,3 +161,7 @@ class GraphEncoder(NetworkEncoder):
 
     def scans(self, subjects: Sequence[Subject]) -> Scans:
         return Scans(subjects, self.settings, self.device)
+
+
+def _averages_views(weights: Arrays) -> bool:
+    return AVERAGES_VIEWS not in weights or bool(weights[AVERAGES_VIEWS].any())

@@ -39,7 +39,7 @@ class LayersJob(Job[Model]):
     ) -> None:
         super().__init__(card.sites, card.privacy)
         self.settings, self.device, self.rounds = settings, device, rounds
-        self._card, self._seed, self.stage = card, seed, PRETRAINING[card.recipe]
+        self._card, self._seed, self.adam = card, seed, PRETRAINING[card.recipe]
         network = Network(card.atlas.size, settings)
         first = encoder_weights(Network(card.atlas.size, settings, seed), settings, seed)
         network.load(first, needs_head=False)
@@ -59,8 +59,8 @@ class LayersJob(Job[Model]):
         branches, rounds = self._branches(request), self.rounds
         scans = Scans(unlabelled(data).subjects, self.settings, self.device)
         # The rounds share the recipe's epochs, and each gets at least one.
-        stage = self.stage.lasting(max(self.stage.epochs, rounds))
-        epochs = [n for n in range(stage.epochs) if n * rounds // stage.epochs == round_index]
+        adam = self.adam.lasting(max(self.adam.epochs, rounds))
+        epochs = [n for n in range(adam.epochs) if n * rounds // adam.epochs == round_index]
 
         def consistency(batch: np.ndarray, random: np.random.Generator) -> Tensor:
             features, logits = branches.outputs(scans, batch, random)
@@ -68,7 +68,7 @@ class LayersJob(Job[Model]):
                 return paper_consistency(features) + paper_consistency(logits)
             return contrastive_consistency(features)
 
-        descent = Descent(branches.parameters(), stage, self._seed)
+        descent = Descent(branches.parameters(), adam, self._seed)
         losses = torch.stack([descent.epoch(epoch, scans, consistency) for epoch in epochs])
         means = without_statistics(branches.arrays())
         means["loss"] = losses.mean(0, keepdim=True).cpu().numpy()

@@ -36,10 +36,12 @@ class GraphSettings(NetworkSettings):
     mfe_batch_size: int = Field(default=16, ge=3, le=1024)
     mfe_full_steps: int = Field(default=24, ge=1)
 
-    def adaptation_stage(self, recipe: Recipe) -> "Stage":
+    def mfe_schedule(self, recipe: Recipe) -> "AdamSchedule":
         if recipe == "paper":
             return _PAPER
-        return Stage(self.mfe_epochs, self.mfe_rate, self.mfe_batch_size, self.mfe_full_steps)
+        return AdamSchedule(
+            self.mfe_epochs, self.mfe_rate, self.mfe_batch_size, self.mfe_full_steps
+        )
 
     @property
     def takes_networks(self) -> bool:
@@ -75,7 +77,7 @@ PAPER_NETWORK: dict[str, JsonValue] = {
 
 
 @dataclass(frozen=True)
-class Stage:
+class AdamSchedule:
     """How Adam runs in one stage. The rate halves every 50 epochs."""
 
     epochs: int
@@ -84,7 +86,7 @@ class Stage:
     full_steps: float = math.inf
     """A run of more steps takes smaller ones: more subjects or epochs move weights no further."""
 
-    def lasting(self, epochs: int | None) -> "Stage":
+    def lasting(self, epochs: int | None) -> "AdamSchedule":
         return self if epochs is None else replace(self, epochs=epochs)
 
     def rate_at(self, epoch: int, steps_per_epoch: int) -> float:
@@ -92,7 +94,13 @@ class Stage:
         return self.rate * shrink * 0.5 ** (epoch // 50)
 
 
-_PAPER = Stage(epochs=150, rate=3e-4, batch_size=64)
-PRETRAINING: dict[Recipe, Stage] = {"paper": _PAPER, "default": Stage(7, 3e-3, 16, full_steps=14)}
-TRAINING: dict[Recipe, Stage] = {"paper": _PAPER, "default": Stage(2, 3e-4, 16, full_steps=16)}
-FINE_TUNING = Stage(epochs=15, rate=3e-4, batch_size=64)
+_PAPER = AdamSchedule(epochs=150, rate=3e-4, batch_size=64)
+PRETRAINING: dict[Recipe, AdamSchedule] = {
+    "paper": _PAPER,
+    "default": AdamSchedule(7, 3e-3, 16, full_steps=14),
+}
+TRAINING: dict[Recipe, AdamSchedule] = {
+    "paper": _PAPER,
+    "default": AdamSchedule(2, 3e-4, 16, full_steps=16),
+}
+FINE_TUNING = AdamSchedule(epochs=15, rate=3e-4, batch_size=64)

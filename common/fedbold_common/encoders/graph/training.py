@@ -28,7 +28,7 @@ def train(
     """The paper descends from a random head. The default solves for the head, tunes the layers
     under it on random views, and solves again: descent on the head soon memorises the cohort.
     """
-    stage = TRAINING[schedule.recipe].lasting(schedule.epochs)
+    adam = TRAINING[schedule.recipe].lasting(schedule.epochs)
     paper = schedule.recipe == "paper"
     targets = scans.send(labels.astype(np.float32))
 
@@ -41,10 +41,10 @@ def train(
         refresh_statistics(network, cohort_graphs(scans))
         solve_head(network, embed(network, scans), labels, penalty)
         network.head.requires_grad_(False)
-    descent = Descent(network.train().parameters(), stage, schedule.seed)
-    for epoch in range(stage.epochs):
+    descent = Descent(network.train().parameters(), adam, schedule.seed)
+    for epoch in range(adam.epochs):
         descent.epoch(epoch, scans, cross_entropy)
-        progress("Training", epoch + 1, stage.epochs)
+        progress("Training", epoch + 1, adam.epochs)
     refresh_statistics(network, cohort_graphs(scans))
     if not paper:
         solve_head(network, embed(network, scans, MIXED_VIEWS), labels, penalty)

@@ -10,8 +10,8 @@ import numpy as np
 from fedbold_common.data.cohort import Atlas, Cohort, LabelledCohort, Subject
 from fedbold_common.errors import FedboldError
 from fedbold_common.evaluation.metrics import auc, expected_calibration_error
+from fedbold_common.learning.adaptation.motion import percentiles
 from fedbold_common.learning.prediction import predict
-from fedbold_common.learning.target.motion import percentiles
 from fedbold_common.models.model_file import Model
 from fedbold_scenarios.studies.checks import LARGE_SITE, CheckInput, Table
 from fedbold_scenarios.studies.source_free import Trial

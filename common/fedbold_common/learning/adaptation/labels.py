@@ -1,19 +1,26 @@
 """Use a scanner's few known diagnoses. Whoever is labelled gets an answer from the other labels."""
 
+import math
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 
+from fedbold_common.encoders.settings import EncoderSettings
 from fedbold_common.evaluation.metrics import LEAST_CLASS_SIZE, auc_difference
+from fedbold_common.learning.adaptation.step import Batch, Step, Target
 
-LEAST_LABELS = 10
-"""To measure a prevalence."""
 _FOLDS = 10
 _RIDGE = 1.5
 _PRIOR_DEVIATION = 0.25
 """How far a model's separation at one site is expected to lie from its usual one."""
-_LEAST_SEPARATION = 0.1
+_MIN_SEPARATION = 0.1
 """Labels never turn the ranking round: a model that fails here gives flat probabilities."""
+
+
+def expected_separation(head_noise: float, settings: EncoderSettings) -> float:
+    """How far apart a model puts the classes, in class deviations, before any label says."""
+    return settings.separation / math.hypot(1, head_noise / settings.separation_half_noise)
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +33,15 @@ class KnownLabels:
     places: np.ndarray
     values: np.ndarray
     separation: float
+
+    @classmethod
+    def of(cls, target: Target) -> "KnownLabels":
+        labels, ids = target.known.labels, target.cohort.ids
+        places = np.array([place for place, each in enumerate(ids) if each in labels], int)
+        separation = expected_separation(target.head_noise, target.encoder.settings)
+        if auc := target.options.expected_auc:
+            separation = math.sqrt(2) * NormalDist().inv_cdf(auc)
+        return cls(places, np.array([labels[ids[place]] for place in places], int), separation)
 
     def folds(self) -> list[tuple["KnownLabels", np.ndarray]]:
         """The labels kept, and the places held out. Each fold has its share of both classes."""
@@ -56,8 +72,8 @@ class KnownLabels:
         improved = logits + centred @ weights
         for kept, held in self.folds():
             improved[held] = logits[held] + centred[held] @ kept._residual_weights(logits, features)
-        _, (least, _) = auc_difference(self.values, improved[self.places], logits[self.places])
-        if not least > 0:
+        _, (lower, _) = auc_difference(self.values, improved[self.places], logits[self.places])
+        if not lower > 0:
             return None
         return weights, improved + features.mean(axis=0) @ weights
 
@@ -71,7 +87,7 @@ class KnownLabels:
         gap = (centred @ scores + precision * self.separation) / (centred @ centred + precision)
         # That gap is in deviations of all the scores, which the gap itself widens.
         within = np.sqrt(max(1 - self.values.var() * gap**2, 0.05))
-        return max(float(gap / within), _LEAST_SEPARATION)
+        return max(float(gap / within), _MIN_SEPARATION)
 
     def _residual_weights(self, logits: np.ndarray, features: np.ndarray) -> np.ndarray:
         """Ridge regression of what the logits leave unexplained, in the logits' own units."""
@@ -81,3 +97,22 @@ class KnownLabels:
         kernel = (rows @ rows.T).astype(float)
         ridge = max(_RIDGE * kernel.diagonal().mean(), 1e-12) * np.eye(len(rows))
         return np.linalg.solve(kernel + ridge, residuals - residuals.mean()) @ rows
+
+
+class LearnFromLabels(Step):
+    """Add a second head, fitted on the labels, if it beats the model on held-out subjects."""
+
+    def fit(self, target: Target) -> None:
+        improved = KnownLabels.of(target).improve_head(target.logits, target.final_features)
+        if improved is not None:
+            self.arrays["weights"], self._held_out = improved
+            target.done("a head improved by labels")
+
+    def transform(self, batch: Batch) -> None:
+        if (weights := self.arrays.get("weights")) is not None:
+            batch.add(batch.final_features @ weights, lambda rows: weights)
+
+    def fit_transform(self, target: Target) -> None:
+        self.fit(target)
+        if self.arrays:
+            target.add(self._held_out - target.logits, lambda rows: self.arrays["weights"])

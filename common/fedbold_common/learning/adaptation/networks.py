@@ -28,7 +28,7 @@ _AAL_NETWORKS = {
     "Frontoparietal": "Frontal|Parietal",
 }
 _NONE = "No network"
-_MOST_CLUSTERS = 8
+_MAX_CLUSTERS = 8
 
 
 def networks_of(atlas: Atlas, subjects: Sequence[Subject]) -> tuple[str, ...]:
@@ -62,7 +62,7 @@ def _clusters(names: Sequence[str], subjects: Sequence[Subject]) -> tuple[str, .
     likeness = profiles @ profiles.T
     # Each hub in turn is the region that best stands for those whom the earlier hubs do not.
     hubs, covered = [], np.full(len(names), -1.0)
-    for _ in range(min(_MOST_CLUSTERS, max(len(names) // 4, 1))):
+    for _ in range(min(_MAX_CLUSTERS, max(len(names) // 4, 1))):
         hubs.append(np.maximum(likeness, covered).sum(axis=1).argmax())
         covered = np.maximum(covered, likeness[hubs[-1]])
     return tuple(f"Group of {names[hubs[each]]}" for each in likeness[hubs].argmax(axis=0))

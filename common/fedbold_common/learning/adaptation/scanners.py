@@ -8,10 +8,12 @@ import numpy as np
 
 from fedbold_common.data.cohort import Cohort, Subject
 from fedbold_common.data.messages import counted, some
+from fedbold_common.data.quality.outliers import OutlierRule
 from fedbold_common.errors import FedboldError
 from fedbold_common.evaluation.covariates import cell_key
+from fedbold_common.learning.adaptation import signatures as compare
+from fedbold_common.learning.adaptation.step import Batch, Step, Target
 from fedbold_common.learning.guards import LEAST_TO_ADAPT
-from fedbold_common.learning.target import signatures as compare
 
 SOLE = ""
 """The name of the only scanner."""
@@ -24,8 +26,8 @@ _HIDDEN_SPLIT = 5.0
 
 _DRIVES_SCORES = 0.3
 """In Cohen's d of the scores: an AUC of 0.58."""
-_LEAST_SURE_GROUP = 20
-_MOST_UNUSUAL = 0.3
+_MIN_GROUP_TO_REFUSE = 20
+_MAX_UNUSUAL_SHARE = 0.3
 
 _DIAGNOSIS = re.compile(
     "(?:asd|autism|autistic|adhd|mdd|depress(?:ion|ed)|scz|sz|schizophrenia|mci|patients?|cases?|"
@@ -120,21 +122,21 @@ def _margin(
 ) -> float:
     """Above 0 where two groups come from different scanners."""
     ours, theirs, both = rows[first], rows[second], first + second
-    clarity = compare.separation(ours, theirs)
-    margin = clarity - compare.chance_allowance(ours, theirs)
+    separation = compare.separation(ours, theirs)
+    margin = separation - compare.chance_allowance(ours, theirs)
     protocols = {_protocol(cohort.take(group)) for group in (first, second)}
     if len(protocols) == 2 and None not in protocols:
         return margin - _PROTOCOLS_DIFFER
     if margin > _FOLDERS_DIFFER and _are_classes(
-        source_scores[both], np.isin(both, first), clarity
+        source_scores[both], np.isin(both, first), separation
     ):
         return -1e-9
     return margin - _FOLDERS_DIFFER
 
 
-def _are_classes(source_scores: np.ndarray, inside: np.ndarray, clarity: float) -> bool:
+def _are_classes(source_scores: np.ndarray, inside: np.ndarray, separation: float) -> bool:
     """Whether the source model tells two groups apart nearly as well as any classifier can."""
-    return abs(compare.cohens_d(source_scores, inside)) > clarity / 2
+    return abs(compare.cohens_d(source_scores, inside)) > separation / 2
 
 
 def _protocol(cohort: Cohort) -> tuple[int, float | None] | None:
@@ -159,17 +161,19 @@ def check_for_hidden_split(
 ) -> list[str]:
     """Refuse scans that fall into two groups which the scores follow. Returns lesser findings."""
     ids = np.array(cohort.ids)
-    clarity, inside = compare.clearest_split(rows, LEAST_TO_ADAPT)
-    if not clarity or clarity < _HIDDEN_SPLIT + compare.chance_allowance(ids[inside], ids[~inside]):
+    separation, inside = compare.clearest_split(rows, LEAST_TO_ADAPT)
+    if not separation or separation < _HIDDEN_SPLIT + compare.chance_allowance(
+        ids[inside], ids[~inside]
+    ):
         return []
-    if _are_classes(source_scores, inside, clarity):
+    if _are_classes(source_scores, inside, separation):
         return []
     groups = " and ".join(
         f"{counted(len(each), 'subject')} ({some(each, 3)})" for each in (ids[inside], ids[~inside])
     )
     finding = f"The scans fall into two groups that differ as two scanners do: {groups}."
     drives = abs(compare.cohens_d(scores, inside)) > _DRIVES_SCORES
-    if drives and min(inside.sum(), (~inside).sum()) >= _LEAST_SURE_GROUP:
+    if drives and min(inside.sum(), (~inside).sum()) >= _MIN_GROUP_TO_REFUSE:
         raise FedboldError(
             f"{finding} The scores would follow that split. Give each scanner its own folder, or "
             "name a table's column with `scanner_column`. If there is one scanner and one "
@@ -201,7 +205,40 @@ def assign_scanners(
     return {names[place]: np.flatnonzero(chosen == place) for place in np.unique(chosen)}
 
 
-def batches(cohort: Cohort, stated: Mapping[str, str] | None) -> list[np.ndarray]:
+def in_cohort_order(
+    parts: Sequence[dict[str, np.ndarray]], members: Sequence[np.ndarray]
+) -> dict[str, np.ndarray]:
+    """Join the scanners' columns, given the places of each scanner's subjects in the cohort."""
+    if len(parts) == 1:
+        return parts[0]
+    order = np.argsort(np.concatenate(members))
+    return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
+
+
+class FlagUnusual(Step):
+    """Flag each scan that is unlike its scanner's others, and refuse a batch that has drifted."""
+
+    def fit(self, target: Target) -> None:
+        rule, target.answers["unusual"] = OutlierRule.fit(target.cohort.subjects)
+        self.arrays = vars(rule) | {"signatures": compare.sample(target.signatures)}
+
+    def fit_transform(self, target: Target) -> None:
+        """The scans that set the reference cannot have drifted from it."""
+        self.fit(target)
+
+    def transform(self, batch: Batch) -> None:
+        rule = OutlierRule(*(self.arrays[name] for name in ("mean_edges", "medians", "spreads")))
+        unusual = batch.answers["unusual"] = rule.unusual(batch.cohort.subjects)
+        for part in _parts(batch.cohort, batch.known.scanners):
+            require_no_drift(batch.signatures[part], self.reference, unusual[part])
+
+    @property
+    def reference(self) -> np.ndarray | None:
+        """Some of the scanner's signatures. Release 0.1 stored none."""
+        return self.arrays.get("signatures")
+
+
+def _parts(cohort: Cohort, stated: Mapping[str, str] | None) -> list[np.ndarray]:
     """All of the scans, and each folder's or stated scanner's, since a part may drift alone."""
     groups = defaultdict(list)
     for index, (each, place) in enumerate(zip(cohort.ids, _places(cohort.subjects), strict=True)):
@@ -214,7 +251,7 @@ def require_no_drift(rows: np.ndarray, reference: np.ndarray | None, unusual: np
     """Refuse a batch that is plainly unlike the scans that its scanner was adapted on."""
     if len(rows) < LEAST_TO_ADAPT:
         return
-    if unusual.sum() >= LEAST_TO_ADAPT and unusual.mean() > _MOST_UNUSUAL:
+    if unusual.sum() >= LEAST_TO_ADAPT and unusual.mean() > _MAX_UNUSUAL_SHARE:
         cause = f"{unusual.sum()} of these {len(rows)} scans are unlike"
     elif reference is not None and (
         compare.separation(rows, reference) > _DRIFTED + compare.chance_allowance(rows, reference)

@@ -1,19 +1,19 @@
-"""The regressors that adaptation removes, fitted on one scanner and frozen for later scans."""
+"""Regress confounds, such as head motion, out of the features and then out of the logits."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
 
+from fedbold_common.connectivity import chunks, unit
 from fedbold_common.data.messages import counted, some
 from fedbold_common.errors import FedboldError
 from fedbold_common.evaluation.covariates import Covariate, cell_key, parse_cell
-from fedbold_common.learning.target.motion import MotionIndex, MotionReadings
+from fedbold_common.learning.adaptation.motion import MotionIndex, MotionReadings
+from fedbold_common.learning.adaptation.options import MOTION, Covariates
+from fedbold_common.learning.adaptation.step import Batch, Step, Target
 from fedbold_common.records import Record
-
-MOTION = "motion"
-
-Covariates = Mapping[str, Mapping[str, str | float]]
+from fedbold_common.threads import in_threads
 
 
 class Column(Record):
@@ -47,7 +47,10 @@ class Column(Record):
 
 
 class Confounds(Record):
-    """Motion is always ranked, so that a report can show it, even where it is not removed."""
+    """The regressors, fitted on one scanner and frozen for later scans.
+
+    Motion is always ranked, so that a report can show it, even where it is not removed.
+    """
 
     motion: MotionIndex
     removes_motion: bool
@@ -98,6 +101,73 @@ class Confounds(Record):
         ]
 
 
+class RemoveConfounds(Step):
+    """Each branch loses its least-squares fit on the confounds, before any step amplifies them."""
+
+    stored_fields = ("confounds",)
+    confounds: Confounds
+
+    def prepare(self, target: Target) -> None:
+        adjust, columns = target.options.adjust, target.known.covariates
+        self.confounds = Confounds.fit(target.cohort.ids, target.motion, adjust, columns)
+
+    def fit(self, target: Target) -> None:
+        design = self.confounds.design(target.cohort.ids, target.motion, target.known.covariates)
+        if not design.size:
+            return
+        self.arrays["coefficients"] = regression_solver(design).astype(np.float32) @ target.branches
+        target.done(f"removal of {', '.join(self.confounds.names)}")
+
+    def transform(self, batch: Batch) -> None:
+        confounds, ids, columns = self.confounds, batch.cohort.ids, batch.known.covariates
+        batch.design = confounds.design(ids, batch.motion, columns)
+        batch.answers["motion_percentile"] = confounds.motion.percentile(batch.motion)
+        batch.warnings += confounds.warnings(ids, columns)
+        batch.estimated_motion = confounds.estimated(batch.motion)
+        if not self.arrays:
+            return
+        design, fitted = batch.design.astype(np.float32), self.arrays["coefficients"]
+        zero_is_missing, unit_length = batch.encoder.zero_is_missing, batch.unit_length
+
+        def remove(branches: np.ndarray) -> None:
+            # A network that MFE splits after this step has one fit for all of its branches.
+            fits = np.broadcast_to(fitted, (len(branches), *fitted.shape[1:]))
+
+            def from_rows(rows: slice) -> None:
+                for branch, coefficients in zip(branches, fits, strict=True):
+                    explained = design[rows] @ coefficients
+                    if zero_is_missing:
+                        explained *= branch[rows] != 0
+                    branch[rows] -= explained
+                    if unit_length:
+                        branch[rows] = unit(branch[rows])
+
+            in_threads(from_rows, chunks(branches.shape[1:]))
+
+        batch.correct(remove)
+
+
+class RemoveResidualConfounds(Step):
+    """Take from the logits what the confounds still explain after the steps in between."""
+
+    stored_fields = ("slopes",)
+    slopes: tuple[float, ...]
+
+    def fit(self, target: Target) -> None:
+        self.slopes = tuple((regression_solver(target.design) @ target.logits).tolist())
+
+    def transform(self, batch: Batch) -> None:
+        batch.add(-(batch.design @ self.slopes))
+
+
+def regression_solver(design: np.ndarray) -> np.ndarray:
+    """Times any values a subject, it gives their slopes on the regressors, in whatever units."""
+    centred = design - design.mean(axis=0)
+    spreads = centred.std(axis=0)
+    scales = np.divide(1, spreads, out=np.zeros_like(spreads), where=spreads > 1e-9)
+    return scales[:, None] * np.linalg.pinv(centred * scales, 1e-6)
+
+
 def motion_notes(estimated: int, subjects: int) -> tuple[str, ...]:
     whose = "" if estimated == subjects else f" of {counted(estimated, 'subject')}"
     note = (
@@ -106,18 +176,6 @@ def motion_notes(estimated: int, subjects: int) -> tuple[str, ...]:
         "--motion-column."
     )
     return (note,) if estimated else ()
-
-
-def parse_adjust(names: str | Sequence[str]) -> tuple[str, ...]:
-    """Names as a list or joined by commas. Motion is among them unless they are `none`."""
-    parts = [each.strip() for each in (names.split(",") if isinstance(names, str) else names)]
-    spelt = [each.casefold() if each.casefold() in (MOTION, "none") else each for each in parts]
-    chosen = tuple(dict.fromkeys(filter(None, spelt)))
-    if ("none" in chosen and len(chosen) > 1) or (parts and not chosen):
-        raise FedboldError(
-            f"`adjust` is {','.join(parts)!r}. Give none alone, or names such as age,sex."
-        )
-    return () if chosen in ((), ("none",)) else tuple(dict.fromkeys((MOTION, *chosen)))
 
 
 def _cells(name: str, ids: Sequence[str], columns: Covariates) -> list[str]:

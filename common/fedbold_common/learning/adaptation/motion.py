@@ -1,11 +1,11 @@
 """One number a subject for head motion, from measured displacement and from the series.
 
 Motion raises a series' amplitude, makes its frame-to-frame change uneven, and strengthens short
-connections at the cost of long ones. Within a site, the mean rank of those three signs correlates
-about 0.7 with mean framewise displacement. The index adds that estimate to the rank of the measured
-displacement, because displacement alone misses much of what motion did to the series.
+connections at the cost of long ones. Within a site, the mean rank of those three proxies
+correlates about 0.7 with mean framewise displacement. The index adds that estimate to the rank of
+the measured displacement, because displacement alone misses much of what motion did to the series.
 
-Where an atlas has no coordinates, the third sign is instead a scan's likeness to the pattern of
+Where an atlas has no coordinates, the third proxy is instead a scan's likeness to the pattern of
 connectivity that goes with the first two at its scanner.
 """
 
@@ -16,54 +16,57 @@ from functools import partial
 from typing import Self
 
 import numpy as np
+from pydantic import AliasChoices, Field
 
 from fedbold_common.connectivity import pearson_edges, unit
 from fedbold_common.data.atlases import region_centroids
 from fedbold_common.data.cohort import Cohort, Subject
 from fedbold_common.encoders.memo import remembered
-from fedbold_common.learning.target.signatures import thinned
+from fedbold_common.learning.adaptation.signatures import thinned
 from fedbold_common.records import Record
 
-LEAST_MEASURED = 5
-"""Fewer values of displacement, or of a sign, are too few to rank anyone among."""
+_MIN_MEASURED = 5
+"""Fewer values of displacement, or of a proxy, are too few to rank anyone among."""
 _ESTIMATE_CORRELATION = 0.7
 _ESTIMATE_SHARE = 0.6
 """Chosen on ABIDE, so that restless and still controls are called positive equally often."""
-_LEAST_Z = 2.5
+_MIN_Z = 2.5
 _Z_SCORED = 0.02
 """A series whose amplitude is this close to 1 came z-scored, so its amplitude says nothing."""
-# A least-squares fit of log displacement on the last two signs, within the sites of ABIDE I.
-_TYPICAL_LOG_MM, _TYPICAL_SIGNS = -2.44, np.array([1.03, 0.32])
-_LOG_MM_PER_SIGN = np.array([1.6, 4.5])
+# A least-squares fit of log displacement on the last two proxies, within the sites of ABIDE I.
+_TYPICAL_LOG_MM, _TYPICAL_PROXIES = -2.44, np.array([1.03, 0.32])
+_LOG_MM_PER_PROXY = np.array([1.6, 4.5])
 
 
 @dataclass(frozen=True, eq=False)
 class MotionReadings:
-    """`signs` is (3, subjects) and `displacement` (subjects,). What is not known is NaN.
+    """`proxies` is (3, subjects) and `displacement` (subjects,). What is not known is NaN.
 
     `edges` has a row a subject, and columns only where the atlas has no coordinates.
     """
 
-    signs: np.ndarray
+    proxies: np.ndarray
     displacement: np.ndarray
     edges: np.ndarray
 
     @classmethod
     def of(cls, cohort: Cohort) -> Self:
         subjects, centroids = cohort.subjects, region_centroids(cohort.atlas)
-        measured = remembered(("motion", cohort.atlas), subjects, partial(_series_signs, centroids))
+        measured = remembered(
+            ("motion", cohort.atlas), subjects, partial(_series_proxies, centroids)
+        )
         edges = np.empty((len(subjects), 0))
         if centroids is None:
             edges = remembered(
                 "motion edges", subjects, lambda some: np.array([*map(_edges, some)])
             )
-        signs = np.vstack([[*map(_amplitude, subjects)], measured.T])
-        return cls(signs, np.array([each.mean_fd for each in subjects], float), edges)
+        proxies = np.vstack([[*map(_amplitude, subjects)], measured.T])
+        return cls(proxies, np.array([each.mean_fd for each in subjects], float), edges)
 
-    def signs_with(self, pattern: Sequence[float]) -> np.ndarray:
+    def proxies_with(self, pattern: Sequence[float]) -> np.ndarray:
         if not len(pattern):
-            return self.signs
-        return np.vstack([self.signs[:2], np.vecdot(self.edges, np.array(pattern))])
+            return self.proxies
+        return np.vstack([self.proxies[:2], np.vecdot(self.edges, np.array(pattern))])
 
     def log_displacement(self) -> np.ndarray:
         """The log of mean displacement in mm, measured or estimated from that subject alone.
@@ -72,7 +75,8 @@ class MotionReadings:
         because its unit is the site's own.
         """
         estimate = (
-            _TYPICAL_LOG_MM + np.nan_to_num(self.signs[1:].T - _TYPICAL_SIGNS) @ _LOG_MM_PER_SIGN
+            _TYPICAL_LOG_MM
+            + np.nan_to_num(self.proxies[1:].T - _TYPICAL_PROXIES) @ _LOG_MM_PER_PROXY
         )
         measured = np.log(self.displacement.clip(min=0.01))
         return np.where(np.isnan(measured), estimate, measured)
@@ -81,7 +85,9 @@ class MotionReadings:
 class MotionIndex(Record):
     """A scanner's sorted values of each reading, and of their estimate, to rank anyone among."""
 
-    signs: tuple[tuple[float, ...], ...]
+    proxies: tuple[tuple[float, ...], ...] = Field(
+        validation_alias=AliasChoices("proxies", "signs")  # The second is format 2's name.
+    )
     estimates: tuple[float, ...]
     displacements: tuple[float, ...]
     pattern: tuple[float, ...] = ()
@@ -89,11 +95,11 @@ class MotionIndex(Record):
     @classmethod
     def fit(cls, readings: MotionReadings) -> Self:
         pattern = _pattern(readings)
-        signs = readings.signs_with(pattern)
-        references = tuple(map(_reference, signs))
+        proxies = readings.proxies_with(pattern)
+        references = tuple(map(_reference, proxies))
         return cls(
-            signs=references,
-            estimates=tuple(sorted(_summed_ranks(signs, references).tolist())),
+            proxies=references,
+            estimates=tuple(sorted(_summed_ranks(proxies, references).tolist())),
             displacements=_reference(readings.displacement),
             pattern=pattern,
         )
@@ -116,29 +122,29 @@ class MotionIndex(Record):
         return np.isfinite(readings.displacement) & bool(self.displacements)
 
     def _estimate(self, readings: MotionReadings) -> np.ndarray:
-        return _summed_ranks(readings.signs_with(self.pattern), self.signs)
+        return _summed_ranks(readings.proxies_with(self.pattern), self.proxies)
 
 
 def _pattern(readings: MotionReadings) -> tuple[float, ...]:
-    """Empty unless it predicts the other signs of held-out subjects.
+    """Empty unless it predicts the other proxies of held-out subjects.
 
     By chance alone it would lie along whatever varies most, which may be the disorder.
     """
-    rough = _summed_ranks(readings.signs, [*map(_reference, readings.signs)])
+    rough = _summed_ranks(readings.proxies, [*map(_reference, readings.proxies)])
     edges = readings.edges - readings.edges.mean(axis=0)
     pattern = rough @ edges
     held_out = edges @ pattern - rough * np.vecdot(edges, edges)
     agreement = unit(held_out - held_out.mean()) @ unit(rough)
-    return tuple(pattern.round(4).tolist()) if agreement > _LEAST_Z / len(rough) ** 0.5 else ()
+    return tuple(pattern.round(4).tolist()) if agreement > _MIN_Z / len(rough) ** 0.5 else ()
 
 
 def _reference(values: np.ndarray) -> tuple[float, ...]:
     known = np.sort(values[np.isfinite(values)])
-    return tuple(known.tolist()) if len(known) >= LEAST_MEASURED and np.ptp(known) > 1e-9 else ()
+    return tuple(known.tolist()) if len(known) >= _MIN_MEASURED and np.ptp(known) > 1e-9 else ()
 
 
-def _summed_ranks(signs: np.ndarray, references: Sequence[Sequence[float]]) -> np.ndarray:
-    return np.sum([_ranks(*pair) for pair in zip(signs, references, strict=True)], axis=0)
+def _summed_ranks(proxies: np.ndarray, references: Sequence[Sequence[float]]) -> np.ndarray:
+    return np.sum([_ranks(*pair) for pair in zip(proxies, references, strict=True)], axis=0)
 
 
 def _ranks(values: np.ndarray, reference: Sequence[float]) -> np.ndarray:
@@ -154,7 +160,7 @@ def percentiles(values: np.ndarray, reference: Sequence[float] | np.ndarray) -> 
     return np.interp(values, distinct, 100 * (counts.cumsum() - counts / 2) / len(reference))
 
 
-def _series_signs(centroids: np.ndarray | None, subjects: Sequence[Subject]) -> np.ndarray:
+def _series_proxies(centroids: np.ndarray | None, subjects: Sequence[Subject]) -> np.ndarray:
     closeness = None
     if centroids is not None:
         closeness = -np.log1p(np.linalg.norm(centroids[:, None] - centroids, axis=2))

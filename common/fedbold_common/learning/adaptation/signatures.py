@@ -18,14 +18,14 @@ from fedbold_common.threads import in_threads
 
 SAMPLE = 128
 """Subjects enough to describe a group."""
-_MOST_REGIONS = 128
+_MAX_REGIONS = 128
 _SHRINKAGE = 0.1
 _RIDGE = 0.1
-_MOST_CLUSTERED = 400
+_MAX_CLUSTERED = 400
 _STARTS, _ROUNDS = 5, 30
 
 
-def signatures(subjects: Sequence[Subject]) -> np.ndarray:
+def scan_signatures(subjects: Sequence[Subject]) -> np.ndarray:
     def signature(subject: Subject) -> np.ndarray:
         return edge_features([thinned(subject)], _SHRINKAGE)[0].astype(np.float16)
 
@@ -37,12 +37,12 @@ def signatures(subjects: Sequence[Subject]) -> np.ndarray:
 
 def thinned(subject: Subject) -> Subject:
     """With regions enough to describe a scan, so that a fine atlas costs no more."""
-    regions = evenly_spaced(subject.runs[0].shape[1], _MOST_REGIONS)
+    regions = evenly_spaced(subject.runs[0].shape[1], _MAX_REGIONS)
     return replace(subject, runs=tuple(run[:, regions] for run in subject.runs))
 
 
-def evenly_spaced(count: int, most: int) -> np.ndarray:
-    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
+def evenly_spaced(count: int, limit: int) -> np.ndarray:
+    return np.linspace(0, count - 1, min(count, limit)).round().astype(int)
 
 
 def sample(rows: np.ndarray) -> np.ndarray:
@@ -79,18 +79,18 @@ def nearest_group(rows: np.ndarray, groups: Sequence[np.ndarray]) -> np.ndarray:
     return (to_deviations(rows.astype(np.float32), centre, True) @ weights).argmax(axis=1)
 
 
-def clearest_split(rows: np.ndarray, least: int) -> tuple[float, np.ndarray]:
-    """The clearest split into two groups of `least` or more: its separation, and one group.
+def clearest_split(rows: np.ndarray, min_size: int) -> tuple[float, np.ndarray]:
+    """The clearest split into two groups of `min_size` or more: its separation, and one group.
 
     Each leading principal component starts a split, which a classifier then refines.
     """
-    chosen = evenly_spaced(len(rows), _MOST_CLUSTERED)
+    chosen = evenly_spaced(len(rows), _MAX_CLUSTERED)
     kernel = _kernel(rows[chosen])
     inverse, best, group = _inverse(kernel), 0.0, np.zeros(len(chosen), bool)
     for component in np.linalg.eigh(kernel)[1].T[-_STARTS:]:
         inside = component > 0
         for _ in range(_ROUNDS):
-            if min(inside.sum(), (~inside).sum()) < least:
+            if min(inside.sum(), (~inside).sum()) < min_size:
                 break
             scores = _held_out(inverse, inside)
             refined = scores > (scores[inside].mean() + scores[~inside].mean()) / 2

@@ -1,1 +1,0 @@
-"""What a target site adds to an encoder's scores: scanners, confounds, calls and explanations."""
