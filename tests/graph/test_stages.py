@@ -185,7 +185,7 @@ def test_bad_settings_are_refused(settings):
 
 def test_weights_of_another_atlas_and_a_lone_subject_are_refused(encoder, source, sites):
     subjects = sites["A"].cohort.subjects
-    with pytest.raises(FedboldError, match="does not fit its card"):
+    with pytest.raises(FedboldError, match=r"do(es)? not fit its (atlas|card)"):
         make_encoder("graph", 17, encoder.settings.model_dump()).score(source, subjects)
     with pytest.raises(FedboldError, match="two subjects or more"):
         adapt(encoder, source, subjects[:1])
