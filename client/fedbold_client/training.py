@@ -163,7 +163,7 @@ def require_unseen(home: SiteHome, encoder: Model, cohort: Cohort) -> None:
         return
     keys = [encoder.weights_sha256]
     if home.keys.contributor() in encoder.card.sites:
-        keys += [plan.sha256 for plan in home.plans.known() if plan.task.privacy is None]
+        keys += [plan.sha256 for plan in home.plans.known() if not plan.noised]
     if seen := int(home.scan_marks.among(keys, cohort).sum()):
         raise FedboldError(
             f"This encoder was made here, without noise, from {seen} of these {len(cohort)} "

@@ -22,7 +22,6 @@ from fedbold_common.errors import FedboldError
 from fedbold_common.protocol.plan import Plan
 from fedbold_common.protocol.processes import LOOPBACK, free_port
 from fedbold_scenarios.synthetic import PATIENT, SyntheticSite, write_sites
-from fedbold_server.federation.enrolment import enrol
 from fedbold_server.federation.status import overview
 from fedbold_server.home import CoordinatorHome
 from fedbold_server.registry import Registry
@@ -55,7 +54,7 @@ class LocalDeployment:
         """Do what the operators would: enrol every site, and accept the roster."""
         Registry.create(self.home.path)
         requests = [request_enrolment(self.site(name), name) for name in self.sites]
-        roster = enrol(self.home, requests, self.address)
+        roster = self.home.enrol(requests, self.address)
         for name, relay in self.relays.items():
             relayed = roster.model_copy(update={"address": relay.address})
             accept_roster(self.site(name), relayed, relayed.fingerprint, self.sites)

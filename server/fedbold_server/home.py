@@ -1,11 +1,14 @@
 """The coordinator's home folder, and what it keeps there."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from fedbold_common.cli import home_folder
+from fedbold_common.protocol.enrolment import EnrolmentRequest
+from fedbold_common.protocol.roster import Roster
 from fedbold_server.federation.members import Members
-from fedbold_server.federation.runs import RunStore
+from fedbold_server.federation.run_store import RunStore
 from fedbold_server.federation.tls import CertificateAuthority
 from fedbold_server.registry import Registry
 
@@ -51,6 +54,17 @@ class CoordinatorHome:
         """Take a restored home into use, once its operator has checked the sites and models."""
         self.registry.renew_after_restore()
         self.members.confirm()
+
+    def enrol(self, requests: Sequence[EnrolmentRequest], address: str | None = None) -> Roster:
+        """Admit these sites, and return the roster of all that are then enrolled."""
+        self.members.address(address)
+        self.members.admit(requests)
+        return Roster(
+            address=self.members.address(),
+            ca_certificate=self.authority.certificate().decode(),
+            registry_root=self.registry.first_root().decode(),
+            sites=tuple(self.members.peers()),
+        )
 
     def kit_path(self, site: str) -> Path:
         return self.path / "kits" / f"{site}.kit.json"

@@ -2,22 +2,29 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 import pytest
 from typer.testing import CliRunner
 
 from fedbold_client.federation.approvals import approve
-from fedbold_client.federation.holdings import Holdings, PlanData
+from fedbold_client.federation.enrolment import request_enrolment
+from fedbold_client.federation.plan_data import DataSource, PlanData
 from fedbold_client.federation.site import Site
 from fedbold_client.home import SiteHome
 from fedbold_common.arrays import pack
 from fedbold_common.data.cohort import LabelledCohort
 from fedbold_common.errors import FedboldError
+from fedbold_common.protocol.errors import RunStoppedError
 from fedbold_common.protocol.messages import Reply, Request
 from fedbold_common.protocol.peer import Peer
 from fedbold_common.protocol.plan import new_plan
 from fedbold_common.protocol.processes import free_port
 from fedbold_scenarios.synthetic import SyntheticSite, simulate
+from fedbold_server.federation import launch, server_app
+from fedbold_server.federation.server_app import Watch
+from fedbold_server.home import CoordinatorHome
+from fedbold_server.registry import Registry
 
 
 @dataclass
@@ -27,14 +34,14 @@ class Party:
     data: LabelledCohort
     told: list = field(default_factory=list)
     label_reads: int = 0
-    holdings: Holdings | None = None
+    source: DataSource | None = None
     registry: dict | None = None
 
     def restart(self):
-        holdings = self.holdings or Holdings(lambda atlas: self.data.cohort, self._label)
+        source = self.source or DataSource(lambda atlas: self.data.cohort, self._label)
         self.site = Site(
             self.home,
-            holdings,
+            source,
             self.told.append,
             "cpu",
             self.registry.__getitem__ if self.registry else None,
@@ -46,7 +53,7 @@ class Party:
         """What it would answer an offer with, though it is not asked."""
         if approved := self.home.plans.approved_cohort(plan):
             with suppress(FedboldError):
-                return PlanData(self.home, self.site._holdings, plan, approved).tag
+                return PlanData(self.home, self.site._source, plan, approved).tag
         return "0" * 64
 
     def ask(self, plan, round_index=None, state=None, **more):
@@ -87,6 +94,47 @@ def approved_plan(parties):
         return plan
 
     return make
+
+
+@pytest.fixture
+def direct_hub(parties, tmp_path, monkeypatch):
+    """A coordinator that calls the sites directly. `stop_at` loses that many-th request."""
+    Registry.create(tmp_path / "hub")
+    hub = SimpleNamespace(home=CoordinatorHome.open(tmp_path / "hub"), asked=[], stop_at=None)
+    for name, party in parties.items():
+        hub.home.enrol([request_enrolment(party.home, name)], "127.0.0.1:9")
+        party.home.registry.pin(
+            party.home.path, hub.home.registry.folder, hub.home.registry.fingerprint()
+        )
+
+    class DirectExchange:
+        def __init__(self, grid, keys, report, about, peers, request, body):
+            self.keys, self.peers, self.request, self.body = keys, peers, request, body
+
+        def run(self, patience):
+            assert set(self.peers) <= self.keys().keys()
+            bodies = {}
+            for peer in self.peers:
+                header, bodies[peer.name] = parties[peer.name].site.answer(
+                    self.request.to_bytes(), self.body
+                )
+                assert Reply.from_bytes(header, "reply").refusal is None, parties[peer.name].told
+            hub.asked.append((self.request, self.body, list(bodies)))
+            if len(hub.asked) == hub.stop_at:
+                raise RunStoppedError("Lost.")
+            return bodies
+
+    def approved(run):
+        for name in run.plan.names:
+            approve(parties[name].home, run.plan)
+        return run
+
+    monkeypatch.setattr(server_app, "Exchange", DirectExchange)
+    monkeypatch.setattr(launch, "run_on_sites", lambda home, app, watch: app(None, None))
+    hub.approved = approved
+    hub.open = lambda *given, **more: approved(launch.open_run(hub.home, *given, **more))
+    hub.carry_out = lambda run: launch.carry_out(hub.home, run, Watch())
+    return hub
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,7 @@ import pytest
 
 from fedbold_client.federation.approvals import approve
 from fedbold_client.federation.describe import describe_plan
-from fedbold_client.federation.serve import holdings_on_disk
+from fedbold_client.federation.serve import source_on_disk
 from fedbold_common.arrays import unpack
 from fedbold_common.data.cohort import Classes
 from fedbold_common.data.options import LabelOptions, ScanOptions
@@ -46,7 +46,7 @@ def on_disk(parties, site_folders, tmp_path):
         shutil.copy(scan, site.scans)
     shutil.copy(site_folders / "phenotypes.csv", site.table)
     labels = LabelOptions(site.table, "DX_GROUP", "1")
-    site.holdings = holdings_on_disk(site.scans, ScanOptions(), labels, lambda _: None)
+    site.source = source_on_disk(site.scans, ScanOptions(), labels, lambda _: None)
     site.restart()
     return site
 
@@ -68,10 +68,13 @@ def back_up(site, folder):
     return restore
 
 
-def test_another_spelling_of_a_plan_has_other_masks(parties, approved_plan, pretraining):
+@pytest.mark.parametrize("version", [1, 2])
+def test_another_spelling_of_a_plan_has_other_masks(parties, approved_plan, pretraining, version):
     site, plan = parties["A"], approved_plan(pretraining)
-    fields = json.loads(plan.to_bytes()) | {"format_version": 1}
+    fields = json.loads(plan.to_bytes()) | {"format_version": version, "publish_as": None}
+    fields["task"] = fields.pop("stages")[0]["task"]
     respelt = Plan.from_fields(fields, "The plan")
+    assert respelt.stages == plan.stages
     assert respelt.sha256 != plan.sha256
     approve(site.home, respelt)
     (first, one), (second, other) = site.ask(plan, 0, {}), site.ask(respelt, 0, {})

@@ -35,7 +35,6 @@ from fedbold_client.trust import TrustedRegistry, errors
 from fedbold_common.arrays import pack
 from fedbold_common.data.cohort import Atlas
 from fedbold_common.data.scans import read_cohort
-from fedbold_common.learning.jobs import make_job
 from fedbold_common.learning.pretraining import pretraining_task
 from fedbold_common.privacy.accounting import epsilon_of, mu_squared_of
 from fedbold_common.privacy.terms import PrivacyTerms
@@ -228,7 +227,7 @@ def mu_squared(epsilon):
 
 def test_the_sum_is_the_weighted_mean(live):
     run = approved_run(live, rounds_task(1, seed=1))
-    job = make_job(run.plan.task, run.plan.contributors)
+    job = run.plan.stages[0].task.job(run.plan.contributors)
     carry_out(live.home, run, Watch())
 
     plain = [
@@ -247,11 +246,11 @@ def test_an_unapproved_or_altered_plan_gets_no_answer(live):
     a, b, c, d = live.home.members.peers()
     weaker = pretraining_task("connectome", ATLAS, epsilon=5, colluding_sites=1)
     others = [
-        new_plan(plan.task, [a, b, d]),
+        new_plan(plan.stages[0].task, [a, b, d]),
         plan.model_copy(update={"task": weaker}),
         plan.model_copy(update={"participants": (a, b, c, d)}),
     ]
-    state = pack(make_job(plan.task, plan.contributors).start())
+    state = pack(plan.stages[0].task.job(plan.contributors).start())
 
     def ask(other):
         def heard(message):
@@ -506,7 +505,7 @@ def test_a_site_whose_replies_are_never_readable_stops_the_run_and_is_named(live
     monkeypatch.setattr(
         "fedbold_server.federation._flower.pull_and_inflate_object_from_tree", unreadable
     )
-    monkeypatch.setattr("fedbold_server.federation.exchange._MOST_ASKINGS", 2)
+    monkeypatch.setattr("fedbold_server.federation.exchange._MAX_ATTEMPTS", 2)
     run = approved_run(live, pretraining_task("connectome", ATLAS, seed=9))
     with pytest.raises(RunStoppedError, match=r"[ABC] was asked 2 times for readiness"):
         carry_out(live.home, run, Watch())

@@ -8,13 +8,12 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from fedbold_client.federation.approvals import approve
-from fedbold_client.federation.holdings import Holdings, PlanData
+from fedbold_client.federation.plan_data import DataSource, PlanData
 from fedbold_client.federation.site import Site
 from fedbold_client.home import SiteHome
 from fedbold_common.arrays import pack, unpack
 from fedbold_common.data.cohort import Atlas, Classes
 from fedbold_common.errors import FedboldError
-from fedbold_common.learning.jobs import make_job
 from fedbold_common.learning.pretraining import pretrain, pretraining_task
 from fedbold_common.learning.tasks import EvaluateTask, ModelReference, TrainTask
 from fedbold_common.learning.training import TrainingOptions, train
@@ -73,24 +72,24 @@ def homes(tmp_path_factory):
 def case(request, homes):
     task, parent = task_and_parent(*request.param)
     plan = new_plan(task, [home.keys.require().public for home in homes])
-    return plan, make_job(plan.task, plan.steps[0].contributors, parent, "cpu"), parent
+    return plan, plan.stages[0].task.job(plan.turns[0].contributors, parent, "cpu"), parent
 
 
 def ask(homes, case, first_site_holds, round_index, state):
     """The first site's refusal, or what the coordinator gets by adding up all three replies."""
     plan, _, parent = case
-    homes = homes[: len(plan.steps[0].peers)]
-    plan, bodies = new_plan(plan.task, list(plan.participants)), {}
+    homes = homes[: len(plan.turns[0].peers)]
+    plan, bodies = new_plan(plan.stages[0].task, list(plan.participants)), {}
     sites, tags, read = {}, {}, []
     for home, data in zip(homes, (first_site_holds, SMALLER, SMALLER), strict=False):
-        holdings = Holdings(
+        source = DataSource(
             lambda _, data=data: read.append(1) or data.cohort, lambda _, data=data: data
         )
-        sites[home] = Site(home, holdings, lambda _: None, "cpu", lambda _: parent)
+        sites[home] = Site(home, source, lambda _: None, "cpu", lambda _: parent)
         sites[home].survey()
         approve(home, plan)
         approved = home.plans.approved_cohort(plan)
-        tags[home.keys.require().name] = PlanData(home, holdings, plan, approved).tag
+        tags[home.keys.require().name] = PlanData(home, source, plan, approved).tag
     for home, site in sites.items():
         read.clear()
         debits = len(home.ledger.debits())
@@ -175,17 +174,15 @@ def test_a_signed_model_cannot_smuggle_in_arrays_either(encoder):
     for extra in ({"branches.centres": np.zeros((3, 10, 28))}, {"head.bias": np.zeros(10, "f4")}):
         crafted = Model(model.card, model.weights | extra)
         with pytest.raises(FedboldError, match="does not fit its card"):
-            make_job(
-                task.model_copy(update={"parent": reference(crafted)}),
-                [Contributor(name="A")],
-                crafted,
+            task.model_copy(update={"parent": reference(crafted)}).job(
+                [Contributor(name="A")], crafted
             )
 
 
 @pytest.mark.parametrize(("spoil", "count"), [(np.nan, 0), (np.inf, 0), (9, 10), (-1e100, -10)])
 def test_a_term_that_breaks_its_declaration_is_bounded_or_never_sent(spoil, count, monkeypatch):
     task, _ = task_and_parent("pretrain", "connectome")
-    job = make_job(task, [])
+    job = task.job([])
     term = job.term({}, 0, SMALLER.cohort.subjects[0], None)
     monkeypatch.setattr(job, "term", lambda *_: term | {"count": spoil * term["count"]})
     assert job.statistics({}, 0, SMALLER)["count"] == pytest.approx([count])

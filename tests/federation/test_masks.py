@@ -7,7 +7,7 @@ from hypothesis.extra import numpy as arrays
 from fedbold_client.identity import Identity
 from fedbold_common.protocol import masks
 from fedbold_common.protocol.errors import Refusal, RefusedError
-from fedbold_common.protocol.plan import MOST_SITES
+from fedbold_common.protocol.plan import MAX_SITES
 
 SITES = [Identity.generate(f"S{number}") for number in range(6)]
 DIGEST = bytes(32)
@@ -60,4 +60,4 @@ def test_the_largest_allowed_values_do_not_wrap(sites, sign):
     value = sign * np.nextafter(masks.site_limit(sites), 0)
     total = masks.unmasked_sum(list(replies([{"w": np.array([value])}] * sites).values()))
     assert total["w"] == pytest.approx([sites * value])
-    assert masks.site_limit(MOST_SITES) > 1e8
+    assert masks.site_limit(MAX_SITES) > 1e8

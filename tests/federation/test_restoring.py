@@ -19,7 +19,7 @@ from fedbold_common.protocol.errors import Refusal
 from fedbold_common.protocol.messages import Reply
 from fedbold_common.protocol.plan import new_plan
 from fedbold_server.federation import launch, server_app
-from fedbold_server.federation.studies import Roles, plan_study
+from fedbold_server.federation.planning import Roles, plan_study
 from fedbold_server.home import CoordinatorHome
 from fedbold_server.registry import Registry
 

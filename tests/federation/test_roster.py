@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from fedbold_client.federation.holdings import Holdings
+from fedbold_client.federation.plan_data import DataSource
 from fedbold_client.federation.site import Site
 from fedbold_client.home import SiteHome
 from fedbold_client.identity import Identity
@@ -56,7 +56,7 @@ def assert_answers_nothing(cli, tmp_path, small_atlas):
         plan.save(path := tmp_path / "plan.json")
         said = cli("site-client", "approve", path, "--yes", "--home", home.path, fails=True)
         assert "pinned" in said
-        untouched = Holdings(pytest.fail, pytest.fail)
+        untouched = DataSource(pytest.fail, pytest.fail)
         header, body = Site(home, untouched, print).answer(
             Request(plan=plan, round_index=0).to_bytes(), b""
         )

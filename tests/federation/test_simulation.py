@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from fedbold_common.errors import FedboldError
-from fedbold_common.learning.jobs import make_job, run_here
+from fedbold_common.job import run_here
 from fedbold_common.learning.pretraining import pretraining_task
 from fedbold_common.learning.tasks import EvaluateTask, ModelReference, TrainTask
 from fedbold_common.models.card import Contributor
@@ -25,7 +25,7 @@ def dozen(small_atlas):
 
 def test_a_dozen_sites_match_the_plain_sum_with_no_socket(dozen, small_atlas, monkeypatch, capfd):
     task = pretraining_task("connectome", small_atlas, rounds=2, private=False)
-    job = make_job(task, [Contributor(name=name) for name in dozen])
+    job = task.job([Contributor(name=name) for name in dozen])
     expected, threads = run_here(job, list(dozen.values())), set(threading.enumerate())
     for call in ("connect", "bind"):
         monkeypatch.setattr(socket.socket, call, None)

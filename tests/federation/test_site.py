@@ -9,14 +9,13 @@ import pytest
 
 from fedbold_client.federation.approvals import approve
 from fedbold_client.federation.describe import describe_plan
-from fedbold_client.federation.serve import holdings_on_disk
+from fedbold_client.federation.serve import source_on_disk
 from fedbold_client.identity import Identity
 from fedbold_common.arrays import unpack
 from fedbold_common.data.cohort import Classes
 from fedbold_common.data.options import LabelOptions, ScanOptions
 from fedbold_common.encoders.networks import NetworksJob
 from fedbold_common.errors import FedboldError
-from fedbold_common.learning.jobs import make_job
 from fedbold_common.learning.pretraining import pretraining_task
 from fedbold_common.learning.tasks import EvaluateTask, ModelReference, TrainTask
 from fedbold_common.privacy import mechanism
@@ -37,7 +36,7 @@ def exact(small_atlas):
 
 
 def start(plan):
-    job = make_job(plan.task, plan.contributors, device="cpu")
+    job = plan.stages[0].task.job(plan.contributors, device="cpu")
     return job.request(job.start(), 0)
 
 
@@ -60,7 +59,7 @@ def test_a_repeated_request_gets_the_same_bytes_and_one_debit(parties, approved_
 
 def test_a_different_request_for_an_answered_round_is_refused(parties, approved_plan, small_atlas):
     plan = approved_plan(training(small_atlas))
-    layout = make_job(plan.task, plan.contributors, device="cpu").takes(1)
+    layout = plan.stages[0].task.job(plan.contributors, device="cpu").takes(1)
     first, other = (
         {name: np.full(each.shape, n) for name, each in layout.items()} for n in (0.0, 1.0)
     )
@@ -205,7 +204,7 @@ def test_an_approval_holds_for_the_labels_that_its_screen_showed(
 ):
     def serve(positive):
         labels = LabelOptions(site_folders / "phenotypes.csv", "DX_GROUP", positive)
-        site.holdings = holdings_on_disk(site_folders / "A", ScanOptions(), labels, print)
+        site.source = source_on_disk(site_folders / "A", ScanOptions(), labels, print)
         site.restart()
 
     site = parties["A"]

@@ -17,7 +17,6 @@ from fedbold_common import cli as common_cli
 from fedbold_common import files
 from fedbold_common.data.options import LabelOptions, ScanOptions
 from fedbold_common.errors import FedboldError
-from fedbold_common.learning.jobs import make_job
 from fedbold_common.learning.pretraining import pretraining_task
 from fedbold_common.learning.training import TrainingOptions
 from fedbold_common.protocol.errors import Refusal
@@ -105,7 +104,7 @@ def test_an_answer_stopped_at_each_write_is_debited_once(
     site, task = parties["A"], pretraining_task("connectome", small_atlas, epsilon=0.5)
     for step in itertools.count():
         plan, sent = approved_plan(task), tmp_path / f"sent-{step}"
-        job = make_job(plan.task, plan.contributors, device="cpu")
+        job = plan.stages[0].task.job(plan.contributors, device="cpu")
         request = job.request(job.start(), 0)
 
         def answer(plan=plan, request=request, sent=sent):
@@ -127,7 +126,7 @@ def test_an_answer_stopped_at_each_write_is_debited_once(
 
 def test_a_reply_that_cannot_be_saved_is_never_debited(parties, approved_plan, small_atlas):
     site, plan = parties["A"], approved_plan(pretraining_task("connectome", small_atlas))
-    job = make_job(plan.task, plan.contributors, device="cpu")
+    job = plan.stages[0].task.job(plan.contributors, device="cpu")
     real = files.write_bytes
 
     def full_for_replies(path, *arguments, **options):

@@ -1,14 +1,12 @@
 """One plan for every stage: who is asked what, what it costs, and how it resumes."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 
 from fedbold_client.federation.approvals import approve
 from fedbold_client.federation.describe import describe_plan
-from fedbold_client.federation.enrolment import request_enrolment
-from fedbold_client.federation.holdings import Holdings, PlanData
+from fedbold_client.federation.plan_data import DataSource, PlanData
 from fedbold_client.training import train_at_site
 from fedbold_common.data.cohort import Classes
 from fedbold_common.data.options import LabelOptions, ScanOptions
@@ -24,12 +22,8 @@ from fedbold_common.protocol.messages import Reply
 from fedbold_common.protocol.plan import new_plan
 from fedbold_scenarios import synthetic
 from fedbold_scenarios.simulation import simulate
-from fedbold_server.federation import launch, server_app
-from fedbold_server.federation.enrolment import enrol
-from fedbold_server.federation.server_app import Watch
-from fedbold_server.federation.studies import Roles, plan_study
-from fedbold_server.home import CoordinatorHome
-from fedbold_server.registry import Registry
+from fedbold_server.federation import launch
+from fedbold_server.federation.planning import Roles, plan_study
 
 
 def study_of(atlas, roles, epsilon=2, validation_epsilon=None, parent=None):
@@ -41,47 +35,6 @@ def study_of(atlas, roles, epsilon=2, validation_epsilon=None, parent=None):
         privacy=privacy_terms(epsilon, 1e-5, 1),
     )
     return plan_study("asd", roles, training, privacy_terms(validation_epsilon or epsilon, 1e-5))
-
-
-@pytest.fixture
-def hub(parties, tmp_path, monkeypatch):
-    """A coordinator that calls the sites directly. `stop_at` loses that many-th request."""
-    Registry.create(tmp_path / "hub")
-    hub = SimpleNamespace(home=CoordinatorHome.open(tmp_path / "hub"), asked=[], stop_at=None)
-    for name, party in parties.items():
-        enrol(hub.home, [request_enrolment(party.home, name)], "127.0.0.1:9")
-        party.home.registry.pin(
-            party.home.path, hub.home.registry.folder, hub.home.registry.fingerprint()
-        )
-
-    class DirectExchange:
-        def __init__(self, grid, keys, report, about, peers, request, body):
-            self.keys, self.peers, self.request, self.body = keys, peers, request, body
-
-        def run(self, patience):
-            assert set(self.peers) <= self.keys().keys()
-            bodies = {}
-            for peer in self.peers:
-                header, bodies[peer.name] = parties[peer.name].site.answer(
-                    self.request.to_bytes(), self.body
-                )
-                assert Reply.from_bytes(header, "reply").refusal is None, parties[peer.name].told
-            hub.asked.append((self.request, self.body, list(bodies)))
-            if len(hub.asked) == hub.stop_at:
-                raise RunStoppedError("Lost.")
-            return bodies
-
-    def approved(run):
-        for name in run.plan.names:
-            approve(parties[name].home, run.plan)
-        return run
-
-    monkeypatch.setattr(server_app, "Exchange", DirectExchange)
-    monkeypatch.setattr(launch, "run_on_sites", lambda home, app, watch: app(None, None))
-    hub.approved = approved
-    hub.open = lambda *given, **more: approved(launch.open_run(hub.home, *given, **more))
-    hub.carry_out = lambda run: launch.carry_out(hub.home, run, Watch())
-    return hub
 
 
 @pytest.mark.parametrize(
@@ -102,43 +55,43 @@ def test_the_default_roles(sites, given, expected):
     assert tuple(map("".join, (roles.pretraining, roles.training, roles.validation))) == expected
 
 
-def test_a_study_stopped_after_any_request_resumes_and_pays_once(hub, parties, small_atlas):
-    run = hub.open(study_of(small_atlas, Roles.among("ABCD")))
+def test_a_study_stopped_after_any_request_resumes_and_pays_once(direct_hub, parties, small_atlas):
+    run = direct_hub.open(study_of(small_atlas, Roles.among("ABCD")))
     stops = 0
     while run.status().state != "finished":
         # The offer is heard, then a round is answered, and the answers to the next are lost.
-        hub.stop_at, stops = len(hub.asked) + 3, stops + 1
+        direct_hub.stop_at, stops = len(direct_hub.asked) + 3, stops + 1
         try:
-            model = hub.carry_out(run)
+            model = direct_hub.carry_out(run)
         except RunStoppedError:
-            assert launch.open_run(hub.home, run.plan.task).id == run.id
+            assert launch.open_run(direct_hub.home, run.plan.stages).id == run.id
     assert stops >= 5
     assert [each.site.name for each in model.card.validation.by_site] == ["D"]
-    assert len(hub.home.registry.catalogue().history["asd"]) == 2
+    assert len(direct_hub.home.registry.catalogue().history["asd"]) == 2
     for party in parties.values():
         assert party.home.ledger.noised_epsilon() == pytest.approx(2, abs=1e-3)
 
 
 def test_a_lost_validator_needs_no_new_plan_and_a_lost_trainer_keeps_the_encoder(
-    hub, parties, small_atlas
+    direct_hub, parties, small_atlas
 ):
-    run = hub.open(study_of(small_atlas, Roles(tuple("ABCD"), tuple("ABCD"), tuple("CD"))))
-    hub.stop_at = 1 + run.status().rounds + 1
+    run = direct_hub.open(study_of(small_atlas, Roles(tuple("ABCD"), tuple("ABCD"), tuple("CD"))))
+    direct_hub.stop_at = 1 + run.status().rounds + 1
     with pytest.raises(RunStoppedError, match="before the first round of training"):
-        hub.carry_out(run)
-    encoder = hub.home.registry.get("asd-encoder")
+        direct_hub.carry_out(run)
+    encoder = direct_hub.home.registry.get("asd-encoder")
 
-    successor = hub.approved(launch.go_on(hub.home, run, without=["A"]))
+    successor = direct_hub.approved(launch.resume_run(direct_hub.home, run, without=["A"]))
     assert [stage.task.kind for stage in successor.plan.stages] == ["train", "evaluate"]
-    hub.stop_at = len(hub.asked) + 1 + successor.status().rounds + 1
+    direct_hub.stop_at = len(direct_hub.asked) + 1 + successor.status().rounds + 1
     with pytest.raises(RunStoppedError, match="validation at C"):
-        hub.carry_out(successor)
+        direct_hub.carry_out(successor)
 
-    hub.home.members.revoke("C")
+    direct_hub.home.members.revoke("C")
     with pytest.raises(RunStoppedError, match="No longer enrolled with the plan's keys: C"):
-        hub.carry_out(successor)
-    assert launch.go_on(hub.home, successor, without=["C"]).id == successor.id
-    card = hub.carry_out(successor).card
+        direct_hub.carry_out(successor)
+    assert launch.resume_run(direct_hub.home, successor, without=["C"]).id == successor.id
+    card = direct_hub.carry_out(successor).card
     assert card.parent == encoder.sha256
     assert [(each.site.name, each.subjects) for each in card.validation.by_site] == [
         ("D", "held out")
@@ -146,9 +99,9 @@ def test_a_lost_validator_needs_no_new_plan_and_a_lost_trainer_keeps_the_encoder
 
 
 def subjects_by_stage(site, data, plan):
-    holdings = Holdings(lambda _: data.cohort, lambda _: data)
-    held = PlanData(site.home, holdings, plan, holdings.survey().served)
-    return [unlabelled(held.for_step(step, None)).ids for step in plan.steps_of(site.peer.name)]
+    source = DataSource(lambda _: data.cohort, lambda _: data)
+    held = PlanData(site.home, source, plan, source.survey()[0])
+    return [unlabelled(held.subjects_for(step, None)).ids for step in plan.turns_of(site.peer.name)]
 
 
 def test_held_out_subjects_are_in_no_other_stage_and_only_their_site_knows_them(
@@ -179,62 +132,68 @@ def test_held_out_subjects_are_in_no_other_stage_and_only_their_site_knows_them(
     ],
 )
 def test_a_study_costs_what_its_dearest_subject_pays(
-    hub, parties, small_atlas, roles, validation_epsilon, expected
+    direct_hub, parties, small_atlas, roles, validation_epsilon, expected
 ):
     study = study_of(small_atlas, Roles(*map(tuple, roles)), 2, validation_epsilon)
-    run, expected = hub.open(study), dict(expected)
+    run, expected = direct_hub.open(study), dict(expected)
     screens = {name: dict(describe_plan(parties[name].home, run.plan)) for name in run.plan.names}
     for name in expected.keys() - {"card"}:
         parties[name].home.policy.path.write_text(f"epsilon_cap = {expected[name] + 0.01}")
-    assert hub.carry_out(run).card.privacy.epsilon == pytest.approx(expected.pop("card"), abs=0.01)
+    assert direct_hub.carry_out(run).card.privacy.epsilon == pytest.approx(
+        expected.pop("card"), abs=0.01
+    )
     for name, epsilon in expected.items():
         assert f"epsilon {epsilon} in all" in screens[name]["Privacy"]
         assert parties[name].home.ledger.noised_epsilon() == pytest.approx(epsilon, abs=0.01)
 
 
-def test_the_card_counts_an_outside_encoder_against_those_who_validate(hub, parties, small_atlas):
+def test_the_card_counts_an_outside_encoder_against_those_who_validate(
+    direct_hub, parties, small_atlas
+):
     pretraining = pretraining_task("connectome", small_atlas)
-    encoder = hub.carry_out(hub.open(pretraining, list("ABC"), "encoder"))
+    encoder = direct_hub.carry_out(direct_hub.open(pretraining, list("ABC"), "encoder"))
     parent = ModelReference(name="encoder", sha256=encoder.sha256)
-    card = hub.carry_out(hub.open(study_of(small_atlas, Roles.among("ABC"), parent=parent))).card
+    card = direct_hub.carry_out(
+        direct_hub.open(study_of(small_atlas, Roles.among("ABC"), parent=parent))
+    ).card
     assert card.privacy.epsilon == pytest.approx(2.3, abs=0.01)
     assert parties["A"].home.ledger.noised_epsilon() == pytest.approx(2.3, abs=0.01)
 
 
-def test_a_cohort_cannot_change_between_training_and_validation(hub, parties, small_atlas):
+def test_a_cohort_cannot_change_between_training_and_validation(direct_hub, parties, small_atlas):
     """Under new ids, subjects who have trained could be held out."""
-    site, run = parties["A"], hub.open(study_of(small_atlas, Roles.among("ABC")))
-    hub.stop_at = 2
+    site, run = parties["A"], direct_hub.open(study_of(small_atlas, Roles.among("ABC")))
+    direct_hub.stop_at = 2
     with pytest.raises(RunStoppedError):
-        hub.carry_out(run)
+        direct_hub.carry_out(run)
     renamed = tuple(replace(each, id=f"x{each.id}") for each in site.data.cohort.subjects)
     site.data = replace(site.data, cohort=replace(site.data.cohort, subjects=renamed))
     site.restart()
     approve(site.home, run.plan)
-    assert site.ask(run.plan, step=2)[0] == Refusal.COHORT_CHANGED
+    assert site.ask(run.plan, turn=2)[0] == Refusal.COHORT_CHANGED
 
 
-def test_validation_asked_before_training_is_debited_in_full(hub, parties, small_atlas):
+def test_validation_asked_before_training_is_debited_in_full(direct_hub, parties, small_atlas):
     site = parties["A"]
-    model = hub.carry_out(hub.open(study_of(small_atlas, Roles.among("ABC"))))
+    model = direct_hub.carry_out(direct_hub.open(study_of(small_atlas, Roles.among("ABC"))))
     trained = Model(model.card.revised(validation=None, cohort_size=1), model.weights)
-    hub.home.registry.publish(trained, "asd")
+    direct_hub.home.registry.publish(trained, "asd")
     plan, before = (
-        hub.open(study_of(small_atlas, Roles.among("ABC"))).plan,
+        direct_hub.open(study_of(small_atlas, Roles.among("ABC"))).plan,
         site.home.ledger.debits(),
     )
-    assert site.ask(plan, 0, {}, step=2, parent=trained.sha256)[0] is None
+    assert site.ask(plan, 0, {}, turn=2, parent=trained.sha256)[0] is None
     debit = site.home.ledger.debits()[len(before)]
-    assert debit.mu_squared == pytest.approx(0.24 * plan.steps[2].mu_squared)
+    assert debit.mu_squared == pytest.approx(0.24 * plan.turns[2].mu_squared)
 
 
-def test_a_coordinator_cannot_stretch_a_stage(hub, parties, small_atlas):
-    run = hub.open(study_of(small_atlas, Roles.among("ABCD")))
-    hub.stop_at = 1 + run.status().rounds + 1
+def test_a_coordinator_cannot_stretch_a_stage(direct_hub, parties, small_atlas):
+    run = direct_hub.open(study_of(small_atlas, Roles.among("ABCD")))
+    direct_hub.stop_at = 1 + run.status().rounds + 1
     with pytest.raises(RunStoppedError):
-        hub.carry_out(run)
-    request, body, _ = hub.asked[-1]
-    registry, spent = hub.home.registry, parties["A"].home.ledger.debits()
+        direct_hub.carry_out(run)
+    request, body, _ = direct_hub.asked[-1]
+    registry, spent = direct_hub.home.registry, parties["A"].home.ledger.debits()
     encoder = registry.get("asd-encoder")
 
     def refusal(name, **changes):
@@ -242,7 +201,7 @@ def test_a_coordinator_cannot_stretch_a_stage(hub, parties, small_atlas):
         return Reply.from_bytes(header, "reply").refusal
 
     assert refusal("A") is None
-    assert refusal("D") == refusal("A", step=2) == refusal("A", step=9) == Refusal.BAD_REQUEST
+    assert refusal("D") == refusal("A", turn=2) == refusal("A", turn=9) == Refusal.BAD_REQUEST
     # A card that claims less noise would leave training more of the budget than was approved.
     for card in ({"privacy": privacy_terms(0.1, 1e-5, 1)}, {"public_data": True}):
         cheaper = Model(encoder.card.revised(**card), encoder.weights)
@@ -255,7 +214,7 @@ def test_a_coordinator_cannot_stretch_a_stage(hub, parties, small_atlas):
 
 
 def test_one_site_validates_alone_but_never_on_scans_that_trained_the_model(
-    hub, parties, small_atlas, tmp_path
+    direct_hub, parties, small_atlas, tmp_path
 ):
     site = parties["A"]
     site.data = synthetic.simulate(synthetic.SyntheticSite("A", 40, time_points=40), small_atlas)
@@ -270,11 +229,11 @@ def test_one_site_validates_alone_but_never_on_scans_that_trained_the_model(
         labels,
     )
     model = Model(made.card.revised(sites=()), made.weights)  # As if it had not yet enrolled.
-    hub.home.registry.publish(model, "asd")
+    direct_hub.home.registry.publish(model, "asd")
     parent = ModelReference(name="asd", sha256=model.sha256)
     task = EvaluateTask(atlas=small_atlas, parent=parent, privacy=privacy_terms(2, 1e-5))
 
-    card = hub.carry_out(hub.open(task, ["A"], "asd")).card
+    card = direct_hub.carry_out(direct_hub.open(task, ["A"], "asd")).card
     assert "this site uses 15 subjects" in " ".join(site.told)
     assert [each.name for each in card.validation.sites] == ["A"]
 
@@ -295,3 +254,10 @@ def test_plans_that_would_break_the_terms_cannot_be_made(parties, small_atlas):
         new_plan(study_of(small_atlas, Roles(tuple("ABC"), tuple("AB"), tuple("CD"))), peers)
     with pytest.raises(FedboldError, match="not the participants"):
         new_plan(study_of(small_atlas, Roles.among("ABC")), peers)
+
+
+@pytest.mark.parametrize("order", [(1, 0), (0, 2), (2, 1), (1, 1), (1, 2, 2), (0, 1, 2, 1)])
+def test_stages_out_of_order_cannot_be_planned(parties, small_atlas, order):
+    stages = study_of(small_atlas, Roles.among("ABC"))
+    with pytest.raises(FedboldError, match="starts from the one before"):
+        new_plan([stages[index] for index in order], [parties[name].peer for name in "ABC"])

@@ -9,7 +9,7 @@ from scipy.special import ndtr
 from fedbold_common.data.cohort import Atlas
 from fedbold_common.evaluation.histograms import histogram_metrics
 from fedbold_common.evaluation.metrics import auc
-from fedbold_common.learning.jobs import make_job, run_here
+from fedbold_common.job import run_here
 from fedbold_common.learning.prediction import predict_unadapted
 from fedbold_common.learning.tasks import EvaluateTask, ModelReference
 from fedbold_common.learning.training import TrainingOptions, train
@@ -34,7 +34,7 @@ def validate(monkeypatch):
         task = EvaluateTask(
             atlas=MODEL.card.atlas, parent=parent, privacy=privacy_terms(epsilon, 1e-5)
         )
-        job = make_job(task, [Contributor(name="other")], MODEL)
+        job = task.job([Contributor(name="other")], MODEL)
         values = np.column_stack([scores, motion])
         job._score_and_motion = dict(zip(SITE.cohort.subjects, values, strict=True)).get
         return run_here(job, [SITE]).card.validation
@@ -97,7 +97,7 @@ def test_with_little_noise_it_matches_the_models_own_scores(site, source_model):
     )
     parent = ModelReference(name="model", sha256=source_model.sha256)
     task = EvaluateTask(atlas=still.atlas, parent=parent, privacy=privacy_terms(100, 1e-5))
-    job = make_job(task, [Contributor(name="A")], source_model)
+    job = task.job([Contributor(name="A")], source_model)
     found = run_here(job, [replace(data, cohort=still)]).card.validation
     direct = auc(data.labels, predict_unadapted(source_model, still).score)
     assert found.auc == pytest.approx(direct, abs=0.03)

@@ -4,7 +4,7 @@ import pytest
 
 from fedbold_common.data.cohort import Atlas
 from fedbold_common.errors import FedboldError
-from fedbold_common.learning.jobs import make_job, run_here
+from fedbold_common.job import run_here
 from fedbold_common.learning.pretraining import pretrain
 from fedbold_common.learning.tasks import EvaluateTask, ModelReference, TrainTask
 from fedbold_common.learning.training import TrainingOptions, train, train_together
@@ -35,7 +35,7 @@ def spent_on(site, **card):
         parent=ModelReference(name="encoder", sha256=parent.sha256),
         privacy=privacy_terms(8, 1e-5),
     )
-    job = make_job(task, [site] if site else [], parent)
+    job = task.job([site] if site else [], parent)
     model = run_here(job, [SITE])
     assert (model.card.privacy.epsilon, model.card.parent) == (8, parent.sha256)
     sums = [each for index in range(job.rounds) for each in job.gives(index).values()]
@@ -94,6 +94,6 @@ def test_validation_raises_the_epsilon_on_the_card_and_a_training_site_gives_non
         parent=ModelReference(name="model", sha256=model.sha256),
         privacy=privacy_terms(8, 1e-5),
     )
-    card = run_here(make_job(task, [THEM], model), [SITE]).card
-    assert run_here(make_job(task, [US], model), [SITE]).card.validation is None
+    card = run_here(task.job([THEM], model), [SITE]).card
+    assert run_here(task.job([US], model), [SITE]).card.validation is None
     assert mu_squared_of(card.privacy) == pytest.approx(2 * FULL)

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedbold_common.data.cohort import Atlas, Classes, Subject, standardise
-from fedbold_common.learning.jobs import make_job, run_here
+from fedbold_common.job import run_here
 from fedbold_common.learning.pretraining import pretraining_task
 from fedbold_common.learning.tasks import EvaluateTask, ModelReference, TrainTask
 from fedbold_common.learning.training import TrainingOptions, train
@@ -38,7 +38,7 @@ def job_of(kind, sites=1, colluding=None, epsilon=4):
     else:
         classes = Classes(positive="1", negative="2")
         task = TrainTask(encoder=kind.split()[1], atlas=ATLAS, classes=classes, privacy=terms)
-    return make_job(task, [Contributor(name=str(n)) for n in range(sites)], parent)
+    return task.job([Contributor(name=str(n)) for n in range(sites)], parent)
 
 
 @st.composite

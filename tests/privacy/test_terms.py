@@ -9,7 +9,6 @@ from threadpoolctl import threadpool_limits
 from fedbold_common.data.cohort import Atlas
 from fedbold_common.encoders.lookup import encoder_of
 from fedbold_common.encoders.memo import remember_features
-from fedbold_common.learning.jobs import make_job
 from fedbold_common.learning.prediction import predict_unadapted
 from fedbold_common.learning.pretraining import pretrain, pretraining_task
 from fedbold_common.learning.training import TrainingOptions, train, training_job
@@ -51,7 +50,7 @@ def crafted_model(model, values, random):
 def job_maker(kind, encoder, values, random):
     if kind == "pretrain":
         task = pretraining_task(encoder, ATLAS)
-        return lambda: make_job(task, [], None, "cpu")
+        return lambda: task.job([], None, "cpu")
     if kind == "validate":
         model = crafted_model(train(SITE, TrainingOptions(encoder)), values, random)
         return lambda: EvaluateJob(model, Contributor(name="A"), TERMS, "cpu")

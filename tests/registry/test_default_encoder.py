@@ -15,7 +15,7 @@ from fedbold_common.learning.pretraining import pretrain, pretraining_task
 from fedbold_common.learning.training import TrainingOptions
 from fedbold_common.privacy.accounting import privacy_terms
 from fedbold_scenarios.synthetic import SyntheticSite, simulate
-from fedbold_server.federation.tasks import registry_encoder
+from fedbold_server.federation.planning import registry_encoder
 from fedbold_server.home import CoordinatorHome
 from fedbold_server.registry import Registry
 

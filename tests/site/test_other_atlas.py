@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from fedbold_client.cli import app
-from fedbold_client.federation.serve import holdings_on_disk
+from fedbold_client.federation.serve import source_on_disk
 from fedbold_client.home import SiteHome
 from fedbold_client.sharing.export import prepare_export
 from fedbold_client.trust import TrustedRegistry
@@ -76,7 +76,7 @@ def test_every_command_maps_and_says_so(sites, tmp_path, monkeypatch):
 
 def test_sites_in_two_atlases_pretrain_and_train_together(sites):
     table = LabelOptions(sites / "phenotypes.csv", "DX_GROUP", "1")
-    served = {name: holdings_on_disk(sites / name, ScanOptions(), table, print) for name in "ABCD"}
+    served = {name: source_on_disk(sites / name, ScanOptions(), table, print) for name in "ABCD"}
     cohorts = {name: site.label(site.read(AAL)) for name, site in served.items()}
     held_out = cohorts.pop("D")
     unmapped = {name: read_cohort(sites / name) for name in cohorts}

@@ -47,9 +47,9 @@ def serve(
     from fedbold_common.protocol.processes import interrupt_on_terminate
 
     interrupt_on_terminate()
-    holdings = service.holdings_on_disk(data, scans, labels, tell_about)
+    source = service.source_on_disk(data, scans, labels, tell_about)
     with suppress(KeyboardInterrupt):
-        service.serve(site_home(home), holdings, tell, device)
+        service.serve(site_home(home), source, tell, device)
     tell("Stopped.")
 
 
@@ -113,7 +113,7 @@ def _list_plans(home: "SiteHome") -> None:
         (
             plan.short_hash,
             home.plans.state(plan),
-            plan.task.kind,
+            plan.kind,
             plan.publish_as or "",
             ", ".join(plan.names),
         )

@@ -7,10 +7,9 @@ from fedbold_client.home.plans import ServedCohort
 from fedbold_client.home.policy import PolicyFile
 from fedbold_common.encoder_names import BUILT_IN_ENCODERS
 from fedbold_common.errors import FedboldError
-from fedbold_common.learning.tasks import PretrainTask
-from fedbold_common.models.card import DEFAULT_ENCODER
+from fedbold_common.learning.tasks import Task
 from fedbold_common.protocol.errors import Refusal, RefusedError
-from fedbold_common.protocol.plan import RELEASE, Plan, Step
+from fedbold_common.protocol.plan import RELEASE, Plan, Turn
 
 
 def approve(home: SiteHome, plan: Plan, shown: ServedCohort | None = None) -> datetime:
@@ -42,38 +41,41 @@ def require_acceptable(home: SiteHome, plan: Plan) -> None:
             "release as the coordinator; keys and enrolment are kept.",
         )
     _require_pinned_peers(home, plan)
-    for step in plan.steps_of(home.keys.require().name):
-        _require_allowed(home.policy, step)
+    for turn in plan.turns_of(home.keys.require().name):
+        if not turn.task.validates:
+            _require_enough_peers(home.policy, turn)
+        _require_allowed(home.policy, turn.task)
 
 
-def _require_allowed(file: PolicyFile, step: Step) -> None:
-    policy, task, where = file.load(), step.task, file.path
-    masked = task.kind != "evaluate"
-    if masked and len(step.peers) - 1 < policy.least_pinned_peers:
+def _require_enough_peers(file: PolicyFile, turn: Turn) -> None:
+    policy, terms, others = file.load(), turn.task.privacy, len(turn.peers) - 1
+    if others < policy.least_pinned_peers:
         raise RefusedError(
             Refusal.PEERS,
-            f"The plan has {len(step.peers) - 1} other sites {task.kind}, and `least_pinned_peers` "
-            f"in {where} is {policy.least_pinned_peers}.",
+            f"The plan has {others} other sites {turn.task.kind}, and `least_pinned_peers` "
+            f"in {file.path} is {policy.least_pinned_peers}.",
         )
-    encoder = getattr(task, "encoder", DEFAULT_ENCODER)
-    if encoder not in (*BUILT_IN_ENCODERS, *policy.plugins):
-        raise RefusedError(Refusal.POLICY, f"`plugins` in {where} does not name {encoder!r}.")
-    if task.kind not in policy.tasks:
-        raise RefusedError(Refusal.POLICY, f"`tasks` in {where} does not allow {task.kind}.")
-    terms = task.privacy
-    if masked and terms and (terms.colluding_sites or 0) < policy.least_colluding_sites:
+    if terms and (terms.colluding_sites or 0) < policy.least_colluding_sites:
         raise RefusedError(
             Refusal.POLICY,
             f"The plan's epsilon holds against {terms.colluding_sites} colluding sites, and "
-            f"`least_colluding_sites` in {where} is {policy.least_colluding_sites}.",
+            f"`least_colluding_sites` in {file.path} is {policy.least_colluding_sites}.",
         )
-    if terms is None and policy.scans == "private":
+
+
+def _require_allowed(file: PolicyFile, task: Task) -> None:
+    policy, needs, where = file.load(), task.needs, file.path
+    if needs.code and needs.code not in (*BUILT_IN_ENCODERS, *policy.plugins):
+        raise RefusedError(Refusal.POLICY, f"`plugins` in {where} does not name {needs.code!r}.")
+    if task.kind not in policy.tasks:
+        raise RefusedError(Refusal.POLICY, f"`tasks` in {where} does not allow {task.kind}.")
+    if task.privacy is None and policy.scans == "private":
         raise RefusedError(
             Refusal.POLICY,
             "The plan adds no noise, so its sums can reveal who took part. A site answers it only "
             f'if `scans` in {where} is "consented" or "public", which its privacy officer decides.',
         )
-    if isinstance(task, PretrainTask) and task.public and policy.scans != "public":
+    if needs.public_scans and policy.scans != "public":
         raise RefusedError(
             Refusal.POLICY,
             f'The plan calls the scans public, and `scans` in {where} is "{policy.scans}".',

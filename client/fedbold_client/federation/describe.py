@@ -1,21 +1,16 @@
 """A plan in plain words, for the operator who decides on it and for their privacy officer."""
 
-import json
-
 from fedbold_client.home import SiteHome
 from fedbold_client.home.plans import APPROVAL_DAYS, ServedCohort, ServedLabels
 from fedbold_common.data.atlases import describe as describe_atlas
 from fedbold_common.data.cohort import Classes
-from fedbold_common.encoder_names import BUILT_IN_ENCODERS
-from fedbold_common.encoders.lookup import encoder_type
 from fedbold_common.errors import FedboldError
-from fedbold_common.learning.tasks import EvaluateTask, PretrainTask, TrainTask
 from fedbold_common.models.card import Description
 from fedbold_common.models.describe import printable
 from fedbold_common.privacy.accounting import epsilon_of, worst_case_auc
 from fedbold_common.privacy.terms import PrivacyTerms
 from fedbold_common.protocol.peer import Peer
-from fedbold_common.protocol.plan import HELD_OUT_ONE_IN, Plan, Step
+from fedbold_common.protocol.plan import HELD_OUT_ONE_IN, Plan, Turn
 
 Rows = list[tuple[str, str]]
 
@@ -23,71 +18,47 @@ Rows = list[tuple[str, str]]
 def describe_plan(home: SiteHome, plan: Plan) -> Rows:
     """Headings and their text. The coordinator's words cannot steer the terminal."""
     name = home.keys.require().name
-    steps = plan.steps_of(name)
+    turns = plan.turns_of(name)
     rows = [("Plan", plan.sha256)]
-    for step in steps:
-        rows += _step(plan, step, name)
+    for turn in turns:
+        rows += _task(plan, turn, name)
     others = [stage for stage in plan.stages if name not in stage.sites]
     rows += [("Elsewhere", f"{each.task.kind} at {', '.join(each.sites)}") for each in others]
-    rows.append(("Atlas", describe_atlas(plan.task.atlas)))
+    rows.append(("Atlas", describe_atlas(plan.atlas)))
     served = home.plans.served()
     rows.append(("Cohort", _cohort(served)))
     if plan.needs_labels_of(name):
-        rows += _labels(home, plan, steps, served.labels if served else None)
+        rows += _labels(home, plan, turns, served.labels if served else None)
     if earlier := plan.continues:
         rows.append(
             ("Continues", f"plan {earlier.plan[:12]}, from round {earlier.first_round + 1}")
         )
-    rows += _privacy(home, steps, plan.mu_squared_of(name)) if steps else []
+    rows += _privacy(home, turns, plan.mu_squared_of(name)) if turns else []
     rows += [("For the card", words) for words in _in_words(plan.description)]
     published = dict.fromkeys(stage.publish_as for stage in plan.stages if stage.publish_as)
     rows.append(
         ("Result", f"published as {', '.join(published)}" if published else "not published")
     )
-    standings = _standings(home, plan)
+    known = home.peers.all() | {name: home.keys.require().public}
     rows += [
-        ("Participant", f"{peer.name}, {peer.fingerprint[:16]}: {standings[peer]}")
+        ("Participant", f"{peer.name}, {peer.fingerprint[:16]}: {_standing(peer, known, name)}")
         for peer in plan.participants
     ]
     return [(heading, printable(text)) for heading, text in rows]
 
 
-def _step(plan: Plan, step: Step, name: str) -> Rows:
-    task, others = step.task, ", ".join(peer.name for peer in step.peers if peer.name != name)
+def _task(plan: Plan, turn: Turn, name: str) -> Rows:
+    task, others = (turn.task, ", ".join(peer.name for peer in turn.peers if peer.name != name))
     whom = "this site's subjects"
     if plan.holds_out(name):
-        whom = f"one in {HELD_OUT_ONE_IN} of {whom}, who are held out"
-        whom = whom if task.kind == "evaluate" else "this site's subjects who are not held out"
-    masked = f"The coordinator can read only their total with {others}."
-    if isinstance(task, PretrainTask):
-        does = f"pretrain a {task.encoder} encoder on the scans of {whom}; no labels are used"
-        leaves = f"sums over their scans, under masks. {masked}"
-    elif isinstance(task, TrainTask):
-        does = f"train a {task.encoder} classifier on the scans and labels of {whom}"
-        leaves = f"sums over their scans and labels, under masks. {masked}"
-    else:
-        does = f"evaluate a model on the scans and labels of {whom}"
-        leaves = (
-            "histograms of scores and head motion, with this site's own noise and no masks. The "
-            "coordinator learns roughly how well the model does here, and the size of each class."
-        )
-    rows = [("Task", does), ("Leaves", leaves)]
-    if parent := getattr(task, "parent", None):
-        rows.append(("Model", f"{parent.name}, SHA-256 {parent.sha256}"))
-    if not isinstance(task, EvaluateTask):
-        rows.append(("Settings", _settings(task)))
-    return rows
-
-
-def _settings(task: PretrainTask | TrainTask) -> str:
-    usual: dict[str, object] = {}
-    if task.encoder in BUILT_IN_ENCODERS:
-        usual = encoder_type(task.encoder).settings_type().model_dump(mode="json")
-    changed = {name: value for name, value in task.settings.items() if usual.get(name) != value}
-    words = [json.dumps(changed) if changed else "the defaults", f"seed {task.seed}"]
-    if isinstance(task, PretrainTask):
-        words += [f"{task.recipe} recipe", f"rounds {task.rounds}"]
-    return ", ".join(words)
+        held_out = f"one in {HELD_OUT_ONE_IN} of {whom}, who are held out"
+        whom = held_out if task.validates else f"{whom} who are not held out"
+    rows = task.describe(whom)
+    if others:
+        rows["Leaves"] += f" The coordinator can read only their total with {others}."
+    if parent := task.needs.parent:
+        rows["Model"] = f"{parent.name}, SHA-256 {parent.sha256}"
+    return list(rows.items())
 
 
 def _cohort(served: ServedCohort | None) -> str:
@@ -99,14 +70,14 @@ def _cohort(served: ServedCohort | None) -> str:
     )
 
 
-def _labels(home: SiteHome, plan: Plan, steps: list[Step], coding: ServedLabels | None) -> Rows:
+def _labels(home: SiteHome, plan: Plan, turns: list[Turn], coding: ServedLabels | None) -> Rows:
     """This site's values beside the plan's words, which only its operator can match up."""
-    wanted = plan.classes or _classes_of(home, str(steps[0].parent_name))
+    wanted = plan.classes or _classes_of(home, str(turns[0].parent_name))
     if coding is None:
         meaning = f"--positive must mean {wanted.positive}, against {wanted.negative}"
         return [("Labels", f"NOT KNOWN, as `serve` has not started with --labels. Its {meaning}")]
     ours = coding.classes
-    stated = _in_words(coding.stated) if any(step.task.kind == "train" for step in steps) else []
+    stated = _in_words(coding.stated) if any(each.task.trains for each in turns) else []
     return [
         ("Labels", f"from the column {coding.column}. Check that these are the right way round:"),
         ("Positive", f"{ours.positive} = {wanted.positive}: {coding.positives} subjects"),
@@ -127,12 +98,12 @@ def _in_words(description: Description) -> list[str]:
     return [f"{name.replace('_', ' ')}: {value}" for name, value in description.stated().items()]
 
 
-def _privacy(home: SiteHome, steps: list[Step], mu_squared: float) -> Rows:
+def _privacy(home: SiteHome, turns: list[Turn], mu_squared: float) -> Rows:
     spent = [("Spent", home.ledger.statement())]
     if home.ledger.is_new():
         spent.append(("Ledger", home.ledger.new_ledger_notice()))
-    stated = [step.task.privacy for step in steps if step.task.privacy]
-    if len(stated) < len(steps):
+    stated = [each.task.privacy for each in turns if each.task.privacy]
+    if len(stated) < len(turns):
         return [
             ("Privacy", "NO FORMAL GUARANTEE: the sites add no noise."),
             *spent,
@@ -140,7 +111,7 @@ def _privacy(home: SiteHome, steps: list[Step], mu_squared: float) -> Rows:
         ]
     delta = stated[-1].delta
     total = PrivacyTerms(epsilon=epsilon_of(mu_squared, delta), delta=delta)
-    shared = [step.task.privacy for step in steps if len(step.peers) > 1 and step.task.privacy]
+    shared = [each.task.privacy for each in turns if len(each.peers) > 1 and each.task.privacy]
     collusion = "whoever colludes"
     if shared:
         fewest = min(terms.colluding_sites or 0 for terms in shared)
@@ -155,15 +126,9 @@ def _privacy(home: SiteHome, steps: list[Step], mu_squared: float) -> Rows:
     return [("Privacy", guarantee), *spent, ("Budget", budget)]
 
 
-def _standings(home: SiteHome, plan: Plan) -> dict[Peer, str]:
-    own = home.keys.require().public
-    known = {**home.peers.all(), own.name: own}
-
-    def standing(peer: Peer) -> str:
-        if peer.name not in known:
-            return "NOT PINNED"
-        if known[peer.name] != peer:
-            return "KEYS DIFFER FROM THOSE KNOWN HERE"
-        return "this site" if peer == own else "pinned"
-
-    return {peer: standing(peer) for peer in plan.participants}
+def _standing(peer: Peer, known: dict[str, Peer], own_name: str) -> str:
+    if peer.name not in known:
+        return "NOT PINNED"
+    if known[peer.name] != peer:
+        return "KEYS DIFFER FROM THOSE KNOWN HERE"
+    return "this site" if peer.name == own_name else "pinned"

@@ -10,11 +10,10 @@ from typing import NoReturn
 import httpx
 
 from fedbold_client.federation._flower import Connection, connect
-from fedbold_client.federation.client_app import client_app
 from fedbold_client.federation.doctor import examine_connection
 from fedbold_client.federation.enrolment import flower_key, load_kit
-from fedbold_client.federation.holdings import Holdings
-from fedbold_client.federation.site import Site
+from fedbold_client.federation.plan_data import DataSource
+from fedbold_client.federation.site import Site, client_app
 from fedbold_client.home import SiteHome
 from fedbold_common.data.cohort import Atlas, Cohort, LabelledCohort
 from fedbold_common.data.labels import label_cohort
@@ -30,9 +29,9 @@ from fedbold_common.protocol.processes import exclusive
 _SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 5
 
 
-def holdings_on_disk(
+def source_on_disk(
     data: Path, scans: ScanOptions, labels: LabelOptions | None, show: Callable[[Cohort], None]
-) -> Holdings:
+) -> DataSource:
     """Files are read anew for each plan. `show` tells the operator who was left out."""
     shown: set[object] = set()
 
@@ -47,7 +46,7 @@ def holdings_on_disk(
         return cohort
 
     if labels is None:
-        return Holdings(read)
+        return DataSource(read)
 
     def label(cohort: Cohort) -> LabelledCohort:
         labelled = label_cohort(cohort, labels)
@@ -55,18 +54,18 @@ def holdings_on_disk(
         return labelled
 
     stated = Description(repetition_time=scans.repetition_time, preprocessing=scans.preprocessing)
-    return Holdings(read, label, labels.column, stated)
+    return DataSource(read, label, labels.column, stated)
 
 
 def serve(
-    home: SiteHome, holdings: Holdings, tell: Callable[[str], None], device: str = "auto"
+    home: SiteHome, source: DataSource, tell: Callable[[str], None], device: str = "auto"
 ) -> NoReturn:
     """Answer approved plans until interrupted."""
     load_kit(home)
     home.policy.load()
     require_device(device)
     with exclusive(home.path / "serve.lock", f"`site-client serve` is already running for {home}."):
-        site = Site(home, holdings, tell, device)
+        site = Site(home, source, tell, device)
         site.survey()  # Faults show now, and not when the first plan arrives.
         while True:
             kit = _wait_until_admitted(home, tell)

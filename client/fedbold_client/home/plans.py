@@ -154,4 +154,4 @@ def _summary(plan: Plan, subjects: str = "") -> str:
     by_stage = " by stage" if len(stated) > 1 else ""
     noise = f"epsilon {epsilons}{by_stage}, delta {stated[-1].delta:g}" if stated else "no noise"
     sites = ", ".join(plan.names)
-    return f"plan {plan.short_hash}: {plan.task.kind} with {sites}{subjects}; {noise}"
+    return f"plan {plan.short_hash}: {plan.kind} with {sites}{subjects}; {noise}"

@@ -25,7 +25,7 @@ class Policy(Document):
         ge=0,
         description="A plan's epsilon must hold against at least this many colluding sites.",
     )
-    tasks: tuple[Literal["pretrain", "train", "evaluate"], ...] = Field(
+    tasks: tuple[Literal["pretrain", "train", "evaluate", "statistic"], ...] = Field(
         default=("pretrain", "train", "evaluate"),
         description="The tasks that a plan may ask for. Each plan still needs approval.",
     )
@@ -41,7 +41,7 @@ class Policy(Document):
     )
 
     plugins: tuple[str, ...] = Field(
-        default=(), description="The encoders from other packages that this site may run."
+        default=(), description="The code from other packages that this site may run."
     )
 
     @classmethod

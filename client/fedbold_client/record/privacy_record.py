@@ -119,7 +119,7 @@ def _under_plan(entries: list[Entry], plan: Plan | None, short_hash: str) -> tup
     to = "The coordinator" + (f" {enrolments[-1].detail.partition(',')[0]}" if enrolments else "")
     approval = f"Plan {short_hash}"
     if plan:
-        approval += f" ({plan.task.kind} with {', '.join(plan.names)})"
+        approval += f" ({plan.kind} with {', '.join(plan.names)})"
     approved = [_when(entry.time) for entry in own if entry.what == "plan approved"]
     return what, to, f"{approval}, approved {' and '.join(approved) or 'at an unknown time'}"
 

@@ -21,7 +21,6 @@ from fedbold_common.encoders.networks import (
 from fedbold_common.errors import FedboldError
 from fedbold_common.job import Job, run_here
 from fedbold_common.learning.guards import require_different_people
-from fedbold_common.learning.jobs import make_job
 from fedbold_common.learning.tasks import PRETRAINING_EPSILON, PretrainTask
 from fedbold_common.models.card import Contributor, EncoderName, Recipe
 from fedbold_common.models.model_file import Model
@@ -150,4 +149,4 @@ def local_pretraining_job(
     require_different_people(cohorts)
     atlas, colluding = next(iter(cohorts.values())).atlas, 1 if len(cohorts) > 1 else None
     task = pretraining_task(encoder, atlas, colluding_sites=colluding, **choices)
-    return make_job(task, [Contributor(name=name) for name in cohorts], None, device)
+    return task.job([Contributor(name=name) for name in cohorts], None, device)

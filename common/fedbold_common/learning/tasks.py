@@ -1,13 +1,29 @@
-"""What a group of sites can compute together. A plan embeds one task; `jobs` runs it."""
+"""What sites can compute under a plan. Each task gives its job, its needs and its description.
 
-from typing import Annotated, Literal
+Jobs are imported as they are made, so that reading a plan stays quick.
+"""
+
+import json
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, JsonValue
 
+from fedbold_common.data.atlases import require_same_atlas
 from fedbold_common.data.cohort import Atlas, Classes
-from fedbold_common.models.card import Card, Contributor, EncoderName, Recipe
+from fedbold_common.encoder_names import BUILT_IN_ENCODERS
+from fedbold_common.encoders.lookup import encoder_type, load_plugin, make_encoder
+from fedbold_common.errors import FedboldError
+from fedbold_common.job import Job
+from fedbold_common.models.card import Card, Contributor, EncoderName, Kind, Recipe
+from fedbold_common.models.model_file import Model
+from fedbold_common.privacy.accounting import mu_squared_of
 from fedbold_common.privacy.terms import PrivacyTerms
-from fedbold_common.records import Record
+from fedbold_common.records import Hex32, Record
+
+Sites = tuple[Contributor, ...]
 
 VALIDATION_EPSILON = 2.0
 PRETRAINING_EPSILON = 1.0
@@ -18,7 +34,7 @@ NO_ENCODER_EPSILON = 8.0
 
 
 def default_epsilon(sites: int, has_encoder: bool) -> float:
-    """Of a source model, with its encoder's pretraining counted in."""
+    """Return a source model's epsilon, with its encoder's pretraining counted in."""
     if sites > 1:
         return FEDERATION_EPSILON
     return LONE_SITE_EPSILON if has_encoder else NO_ENCODER_EPSILON
@@ -28,57 +44,226 @@ class ModelReference(Record):
     """A model in the registry."""
 
     name: str
-    sha256: str = Field(pattern=r"^[0-9a-f]{64}$")
+    sha256: Hex32
 
 
-class PretrainTask(Record):
-    """With `privacy` unset, no noise is added. `public` says that anyone may have the scans."""
+@dataclass(frozen=True)
+class Needs:
+    """What a site must have, and allow, to do a task."""
 
-    kind: Literal["pretrain"] = "pretrain"
+    code: str | None = None
+    """An encoder or a statistic. The site's policy must name one that is not built in."""
+    labels: bool = False
+    classes: Classes | None = None
+    parent: ModelReference | None = None
+    public_scans: bool = False
+
+
+class BaseTask(Record):
+    """A subclass also has a `kind`, which names it in plans and policies, and `privacy` terms."""
+
+    title: ClassVar[str]
+    takes: ClassVar[Kind | None] = None
+    """The kind of model that it can start from."""
+    makes: ClassVar[Kind | None] = None
+    """The kind of model that it ends in. With none, its result is a plain value."""
+    trains: ClassVar[bool] = False
+    """Whether it fits a model to labels, so that its subjects cannot validate that model."""
+    validates: ClassVar[bool] = False
+    """Whether each site does it alone, with no masks, on subjects who did not train."""
+
+    atlas: Atlas
+
+    @property
+    @abstractmethod
+    def needs(self) -> Needs: ...
+
+    def job(
+        self, sites: Sequence[Contributor], parent: Model | None = None, device: str = "auto"
+    ) -> Job[Any]:
+        """Make the job that the coordinator and each site run, from the model that it names."""
+        named = self.needs.parent
+        if (parent and parent.sha256) != (named and named.sha256):
+            raise FedboldError("The model at hand is not the one that the plan names. Plan again.")
+        return self._job(tuple(sites), parent, device)
+
+    @abstractmethod
+    def _job(self, sites: Sites, parent: Model | None, device: str) -> Job[Any]: ...
+
+    @abstractmethod
+    def describe(self, subjects: str) -> dict[str, str]:
+        """Say under the approval screen's headings what is done with these subjects."""
+
+    def method(self, card: Card, where: str) -> str:
+        """Return a sentence for a paper, given the run's card and words for the sites and terms."""
+        return f"{self.title.capitalize()} took place {where}."
+
+
+class _EncoderTask(BaseTask):
     encoder: EncoderName
     settings: dict[str, JsonValue] = Field(default_factory=dict)
-    atlas: Atlas
+    seed: int = Field(default=0, ge=0)
+
+    def _settings_in_words(self) -> str:
+        usual: dict[str, object] = {}
+        if self.encoder in BUILT_IN_ENCODERS:
+            usual = encoder_type(self.encoder).settings_type().model_dump(mode="json")
+        changed = {name: value for name, value in self.settings.items() if usual.get(name) != value}
+        return f"{json.dumps(changed) if changed else 'the defaults'}, seed {self.seed}"
+
+    def _card(self, sites: Sites, **fields: Any) -> Card:
+        """Return the card that the job completes."""
+        shared = {"kind": self.makes, "encoder": self.encoder, "atlas": self.atlas}
+        return Card.model_validate(shared | fields | {"sites": sites, "cohort_size": 0})
+
+
+class PretrainTask(_EncoderTask):
+    """With `privacy` unset, no noise is added. `public` says that anyone may have the scans."""
+
+    title = "pretraining"
+    makes = "encoder"
+
+    kind: Literal["pretrain"] = "pretrain"
     rounds: int = Field(ge=1, le=1000)
     recipe: Recipe = "default"
-    seed: int = Field(default=0, ge=0)
     privacy: PrivacyTerms | None = None
     public: bool = False
 
-    def card(self, settings: Record, sites: tuple[Contributor, ...], subjects: int) -> Card:
-        """The card of the encoder that it gave."""
-        return Card(
-            kind="encoder",
-            encoder=self.encoder,
-            settings=settings.model_dump(mode="json"),
+    @property
+    def needs(self) -> Needs:
+        return Needs(self.encoder, public_scans=self.public)
+
+    def _job(self, sites: Sites, parent: Model | None, device: str) -> Job[Any]:
+        encoder = make_encoder(self.encoder, self.atlas.size, self.settings, device)
+        card = self._card(
+            sites,
+            settings=encoder.settings.model_dump(mode="json"),
             recipe=self.recipe,
-            atlas=self.atlas,
-            sites=sites,
-            cohort_size=subjects,
             privacy=self.privacy,
             public_data=self.public,
         )
+        return encoder.pretraining_job(card, self.rounds, self.seed)
+
+    def describe(self, subjects: str) -> dict[str, str]:
+        return {
+            "Task": f"pretrain a {self.encoder} encoder on the scans of {subjects}; no labels are "
+            "used",
+            "Leaves": "sums over their scans, under masks.",
+            "Settings": f"{self._settings_in_words()}, {self.recipe} recipe, rounds {self.rounds}",
+        }
+
+    def method(self, card: Card, where: str) -> str:
+        return f"An encoder was pretrained without labels {where}."
 
 
-class TrainTask(Record):
+class TrainTask(_EncoderTask):
     """`privacy` is the whole cost to a subject, with that of a noised `parent` counted in."""
 
+    title = "training"
+    takes = "encoder"
+    makes = "source"
+    trains = True
+
     kind: Literal["train"] = "train"
-    encoder: EncoderName
-    settings: dict[str, JsonValue] = Field(default_factory=dict)
-    atlas: Atlas
     classes: Classes
     parent: ModelReference | None = None
-    seed: int = Field(default=0, ge=0)
     privacy: PrivacyTerms
 
+    @property
+    def needs(self) -> Needs:
+        return Needs(self.encoder, labels=True, classes=self.classes, parent=self.parent)
 
-class EvaluateTask(Record):
+    def _job(self, sites: Sites, parent: Model | None, device: str) -> Job[Any]:
+        from fedbold_common.learning.private_training import TrainJob
+
+        card = self._card(sites, settings=self.settings, classes=self.classes, privacy=self.privacy)
+        return TrainJob(card, self.seed, parent, device)
+
+    def describe(self, subjects: str) -> dict[str, str]:
+        return {
+            "Task": f"train a {self.encoder} classifier on the scans and labels of {subjects}",
+            "Leaves": "sums over their scans and labels, under masks.",
+            "Settings": self._settings_in_words(),
+        }
+
+    def method(self, card: Card, where: str) -> str:
+        return (
+            f"A linear classifier of {self.classes.positive} against {self.classes.negative} was "
+            f"trained on about {card.cohort_size} subjects (a noised count) {where}, any "
+            "pretraining included."
+        )
+
+
+class EvaluateTask(BaseTask):
     """Each site validates alone, with its own noise."""
 
+    title = "validation"
+    takes = "source"
+    makes = "source"
+    validates = True
+
     kind: Literal["evaluate"] = "evaluate"
-    atlas: Atlas
     parent: ModelReference | None = None
     privacy: PrivacyTerms
 
+    @property
+    def needs(self) -> Needs:
+        return Needs(labels=True, parent=self.parent)
 
-Task = Annotated[PretrainTask | TrainTask | EvaluateTask, Field(discriminator="kind")]
+    def _job(self, sites: Sites, parent: Model | None, device: str) -> Job[Any]:
+        from fedbold_common.learning.validation import EvaluateJob
+
+        if parent is None:
+            raise FedboldError("The plan names no model to validate.")
+        (site,) = sites
+        require_same_atlas(self.atlas, parent.card.atlas, "The plan")
+        return EvaluateJob(parent, site, self.privacy, device)
+
+    def describe(self, subjects: str) -> dict[str, str]:
+        return {
+            "Task": f"evaluate a model on the scans and labels of {subjects}",
+            "Leaves": "histograms of scores and head motion, with this site's own noise and no "
+            "masks. The coordinator learns roughly how well the model does here, and the size of "
+            "each class.",
+        }
+
+
+class StatisticTask(BaseTask):
+    """A `Job` from another package, made as `statistic(sites, privacy)`.
+
+    It has `classes` if it needs labels. All that a site checks is here, so that reading the plan
+    imports nothing.
+    """
+
+    title = "the statistic"
+
+    kind: Literal["statistic"] = "statistic"
+    statistic: str = Field(pattern=r"^[A-Za-z0-9_.]{1,100}:[A-Za-z0-9_]{1,100}$")
+    """Its `module:Class`."""
+    classes: Classes | None = None
+    privacy: PrivacyTerms
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(self.statistic, labels=self.classes is not None, classes=self.classes)
+
+    def _job(self, sites: Sites, parent: Model | None, device: str) -> Job[Any]:
+        job = load_plugin(self.statistic, Job, "outside statistic")(sites, self.privacy)
+        if job.needs_labels != self.needs.labels:
+            raise FedboldError(f"Give `classes` just if {self.statistic} needs labels.")
+        allowed = mu_squared_of(self.privacy) * (1 + 1e-9)
+        if (job.sites, job.terms) != (sites, self.privacy) or job.mu_squared > allowed:
+            raise FedboldError(f"{self.statistic} does not keep the plan's terms. Tell its author.")
+        return job
+
+    def describe(self, subjects: str) -> dict[str, str]:
+        inputs = "scans and labels" if self.classes else "scans"
+        return {
+            "Task": f"compute the plug-in statistic {self.statistic} on the {inputs} of {subjects}",
+            "Leaves": f"sums over their {inputs}, under masks.",
+        }
+
+
+Task = Annotated[
+    PretrainTask | TrainTask | EvaluateTask | StatisticTask, Field(discriminator="kind")
+]

@@ -19,14 +19,14 @@ RECORD = "fedbold"
 
 
 class Request(Document):
-    """Asks for one round of a step, from the state in the body.
+    """Asks for one round of a turn, from the state in the body.
 
-    With no round, it only offers the plan, from that step on. `parent` is the hash of the model
-    that the step starts from, and `cohort_tags` are from the sites' `Readiness`.
+    With no round, it only offers the plan, from that turn on. `parent` is the hash of the
+    model that it starts from, and `cohort_tags` are from the sites' `Readiness`.
     """
 
     plan: Plan
-    step: int = Field(default=0, ge=0)
+    turn: int = Field(default=0, ge=0)
     round_index: int | None = Field(default=None, ge=0)
     parent: Hex32 | None = None
     cohort_tags: dict[SiteName, Hex32] = Field(default_factory=dict)
@@ -34,11 +34,11 @@ class Request(Document):
     @property
     def title(self) -> str:
         """What a log calls it."""
-        steps, about = self.plan.steps, f"plan {self.plan.short_hash}"
+        turns, about = self.plan.turns, f"plan {self.plan.short_hash}"
         if self.round_index is None:
             return about
-        if len(self.plan.stages) > 1 and self.step < len(steps):
-            about += f", {steps[self.step].task.kind}"
+        if len(self.plan.stages) > 1 and self.turn < len(turns):
+            about += f", {turns[self.turn].task.kind}"
         return f"{about}, round {self.round_index + 1}"
 
     def to_bytes(self) -> bytes:

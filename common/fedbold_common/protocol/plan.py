@@ -1,38 +1,41 @@
-"""A plan fixes everything about one run. Operators compare and approve its hash."""
+"""A plan fixes everything about one run, as a list of stages. Operators approve its hash."""
 
 import hashlib
 import math
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
-from typing import Annotated, Any, Self
+from itertools import pairwise
+from typing import Any, Self
 
 from pydantic import Field, ValidationError, model_validator
 
-from fedbold_common.data.cohort import Classes
+from fedbold_common.data.cohort import Atlas, Classes
 from fedbold_common.errors import FedboldError
-from fedbold_common.learning.tasks import (
-    EvaluateTask,
-    ModelReference,
-    PretrainTask,
-    Task,
-    TrainTask,
-)
+from fedbold_common.job import Job
+from fedbold_common.learning.tasks import ModelReference, Task
 from fedbold_common.models.card import Contributor, Description
 from fedbold_common.models.model_file import Model
 from fedbold_common.privacy.accounting import mu_squared_of, privacy_terms
-from fedbold_common.protocol.peer import Peer
+from fedbold_common.protocol.peer import Peer, SiteName
 from fedbold_common.protocol.registry_format import Name
-from fedbold_common.protocol.study import Stage, Study
 from fedbold_common.records import Document, Hex32, Record, canonical_json
 
-LEAST_SITES = 3
-MOST_SITES = 256
+MIN_SITES = 3
+MAX_SITES = 256
 DEFAULT_COLLUDING_SITES = 1
 HELD_OUT_ONE_IN = 4
 RELEASE = ".".join(version("fedbold").split(".")[:2])
 """Parties whose major and minor versions agree do the same arithmetic."""
+
+
+class Stage(Record):
+    """One task at some sites. It starts from the model that the stage before it published."""
+
+    task: Task
+    sites: tuple[SiteName, ...]
+    publish_as: Name | None
 
 
 class Continuation(Record):
@@ -44,14 +47,14 @@ class Continuation(Record):
 
 
 @dataclass(frozen=True)
-class Step:
-    """One job of a plan: a stage under masks, or one site's validation."""
+class Turn:
+    """One job of a plan: a whole stage under masks, or one site's turn to validate."""
 
     index: int
     stage: Stage
     peers: tuple[Peer, ...]
     follows: Stage | None
-    """The stage whose result this one starts from."""
+    """The stage whose model this one starts from."""
 
     @property
     def task(self) -> Task:
@@ -63,54 +66,64 @@ class Step:
 
     @property
     def title(self) -> str:
-        if self.task.kind == "evaluate":
-            return f"validation at {self.peers[0].name}"
-        return f"{self.task.kind}ing"
+        return self.task.title + (f" at {self.peers[0].name}" if self.task.validates else "")
 
     @property
     def parent_name(self) -> str | None:
-        named: ModelReference | None = getattr(self.task, "parent", None)
-        if self.follows:
-            return self.follows.publish_as
-        return named.name if named else None
+        named = self.task.needs.parent
+        return self.follows.publish_as if self.follows else named.name if named else None
 
     def task_from(self, parent: Model | None) -> Task:
-        """The task, naming `parent` if that is a result which the plan could not know."""
+        """Return the task, naming `parent` if that is a result which the plan could not know."""
         if not (self.follows and parent):
             return self.task
-        made, card = self.follows.task, parent.card
-        # Else a card that claimed less noise would leave this step more than was approved.
-        if card.privacy != made.privacy or card.public_data:
+        # Else a card that claimed less noise would leave this stage more than was approved.
+        if parent.card.privacy != self.follows.task.privacy or parent.card.public_data:
             raise FedboldError(f"{self.parent_name} lacks the privacy terms of the plan's stage.")
         reference = ModelReference(name=str(self.parent_name), sha256=parent.sha256)
         return self.task.model_copy(update={"parent": reference})
 
+    def job(self, parent: Model | None, device: str) -> Job[Any]:
+        return self.task_from(parent).job(self.contributors, parent, device)
+
     @property
     def mu_squared(self) -> float:
-        """The most that it spends."""
+        """The most that it spends. Training's terms count the stage before it in."""
         if self.task.privacy is None:
             return math.inf
-        earlier = self.follows.task.privacy if self.follows and self.task.kind == "train" else None
+        earlier = self.follows.task.privacy if self.follows and self.task.trains else None
         return mu_squared_of(self.task.privacy) - (mu_squared_of(earlier) if earlier else 0)
 
 
 class Plan(Document):
-    format_version: int = 2
+    format_version: int = 3
     run: str = Field(pattern=r"^[0-9a-f]{16}$")
     release: str = Field(pattern=r"^\d{1,6}\.\d{1,6}$")
-    publish_as: Name | None
-    task: Annotated[PretrainTask | TrainTask | EvaluateTask | Study, Field(discriminator="kind")]
-    participants: tuple[Peer, ...] = Field(min_length=1, max_length=MOST_SITES)
+    stages: tuple[Stage, ...] = Field(min_length=1)
+    participants: tuple[Peer, ...] = Field(min_length=1, max_length=MAX_SITES)
     continues: Continuation | None = None
     description: Description = Description()
     _as_stored: bytes | None = None
+
+    @classmethod
+    def migrate(cls, fields: dict[str, Any], version: int) -> dict[str, Any]:
+        """Up to version 2, a plan had one task, which could be a study of several stages."""
+        if version == 1:
+            return fields
+        try:
+            task, name = fields.pop("task"), fields.pop("publish_as")
+            sites = [peer["name"] for peer in fields["participants"]]
+            alone = [{"task": task, "sites": sites, "publish_as": name}]
+            return fields | {"stages": task["stages"] if task["kind"] == "study" else alone}
+        except (KeyError, TypeError) as error:
+            raise ValueError("it lacks a task, a name or participants") from error
 
     @model_validator(mode="wrap")
     @classmethod
     def _keep_hash(cls, fields: Any, validate: Callable[[Any], Self]) -> Self:
         """Approvals and logs know a plan by its hash, so migration must not change that."""
         plan = validate(fields)
-        if isinstance(fields, dict) and fields.get("format_version") == 1:
+        if isinstance(fields, dict) and fields.get("format_version") in (1, 2):
             plan._as_stored = canonical_json(fields)
         return plan
 
@@ -119,17 +132,18 @@ class Plan(Document):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        sites = len(self.participants)
         for field in ("name", "signing", "masking"):
-            if len({getattr(peer, field) for peer in self.participants}) < sites:
+            if len({getattr(peer, field) for peer in self.participants}) < len(self.participants):
                 raise ValueError("two participants share a name or a key")
         if {name for stage in self.stages for name in stage.sites} != set(self.names):
             raise ValueError("the stages' sites are not the participants")
         for stage in self.stages:
             _check_stage(stage)
-        if self.task.privacy and self.continues:
+        if len(self.stages) > 1:
+            _check_sequence(self.stages)
+        if self.noised and self.continues:
             raise ValueError("a run with noise cannot continue another")
-        if any(step.mu_squared <= 0 for step in self.steps if step.follows):
+        if any(each.mu_squared <= 0 for each in self.turns if each.follows):
             raise ValueError("pretraining leaves nothing of the epsilon for training")
         return self
 
@@ -141,6 +155,28 @@ class Plan(Document):
     def short_hash(self) -> str:
         """A name for logs and lists. A coordinator can make two plans that share it."""
         return self.sha256[:12]
+
+    @property
+    def kind(self) -> str:
+        """The word for the plan in logs and lists."""
+        return "study" if len(self.stages) > 1 else self.stages[0].task.kind
+
+    @property
+    def atlas(self) -> Atlas:
+        return self.stages[0].task.atlas
+
+    @property
+    def noised(self) -> bool:
+        return all(stage.task.privacy for stage in self.stages)
+
+    @property
+    def publish_as(self) -> str | None:
+        return self.stages[-1].publish_as
+
+    @property
+    def classes(self) -> Classes | None:
+        """The words for the classes, if a stage has any."""
+        return next(filter(None, (stage.task.needs.classes for stage in self.stages)), None)
 
     @property
     def names(self) -> list[str]:
@@ -155,99 +191,105 @@ class Plan(Document):
         return self.continues.first_round if self.continues else 0
 
     @property
-    def stages(self) -> tuple[Stage, ...]:
-        if isinstance(self.task, Study):
-            return self.task.stages
-        return (Stage(task=self.task, sites=tuple(self.names), publish_as=self.publish_as),)
-
-    @property
-    def steps(self) -> list[Step]:
-        steps: list[Step] = []
-        for follows, stage in zip((None, *self.stages), self.stages, strict=False):
+    def turns(self) -> list[Turn]:
+        found: list[Turn] = []
+        for before, stage in zip((None, *self.stages), self.stages, strict=False):
+            follows = before if before and before.task.makes else None
             peers = tuple(peer for peer in self.participants if peer.name in stage.sites)
-            groups = [(peer,) for peer in peers] if stage.task.kind == "evaluate" else [peers]
-            steps += [Step(n, stage, group, follows) for n, group in enumerate(groups, len(steps))]
-        return steps
+            for group in [(peer,) for peer in peers] if stage.task.validates else [peers]:
+                found.append(Turn(len(found), stage, group, follows))
+        return found
 
-    def steps_of(self, name: str) -> list[Step]:
-        return [step for step in self.steps if any(peer.name == name for peer in step.peers)]
-
-    @property
-    def classes(self) -> Classes | None:
-        """The words for the classes, if the plan trains."""
-        tasks = [stage.task for stage in self.stages]
-        return next((task.classes for task in tasks if isinstance(task, TrainTask)), None)
+    def turns_of(self, name: str) -> list[Turn]:
+        return [each for each in self.turns if any(peer.name == name for peer in each.peers)]
 
     def needs_labels_of(self, name: str) -> bool:
-        return any(name in stage.sites and stage.task.kind != "pretrain" for stage in self.stages)
+        return any(stage.task.needs.labels for stage in self.stages if name in stage.sites)
 
     def holds_out(self, name: str) -> bool:
         """Whether a site both trains and validates, and so keeps some subjects for the latter."""
-        kinds = {stage.task.kind for stage in self.stages if name in stage.sites}
-        return {"train", "evaluate"} <= kinds
-
-    def on_same_subjects(self, step: Step, name: str) -> list[Step]:
-        """Return a site's steps that use the subjects whom `step` uses, with `step` among them."""
-        validates = step.task.kind == "evaluate"
-        return [
-            each
-            for each in self.steps_of(name)
-            if not self.holds_out(name) or (each.task.kind == "evaluate") == validates
-        ]
+        tasks = [stage.task for stage in self.stages if name in stage.sites]
+        return any(task.trains for task in tasks) and any(task.validates for task in tasks)
 
     def mu_squared_of(self, name: str, costs: dict[int, float] | None = None) -> float:
-        """Return the most that the plan costs any one subject of a site.
+        """Return the most that the plan costs any one subject of a site."""
+        return max(self.mu_squared_by_group(name, costs))
 
-        Steps on the same subjects add up, and steps on different subjects do not. `costs` has
-        each step's by its index, in place of the most that it may spend.
+    def mu_squared_by_group(
+        self, name: str, costs: dict[int, float] | None = None
+    ) -> tuple[float, float]:
+        """Return the cost to a site's subjects who validate, and to those who do anything else.
+
+        `costs` has each turn's by its index, in place of the most that it may spend.
         """
-        steps = self.steps_of(name)
-        spent = costs or {step.index: step.mu_squared for step in steps}
-        groups = [self.on_same_subjects(step, name) for step in steps]
-        return max((sum(spent[step.index] for step in group) for group in groups), default=0.0)
+        spent = {True: 0.0, False: 0.0}
+        for turn in self.turns_of(name):
+            spent[turn.task.validates] += costs[turn.index] if costs else turn.mu_squared
+        both = sum(spent.values())
+        return (spent[True], spent[False]) if self.holds_out(name) else (both, both)
 
 
 def _check_stage(stage: Stage) -> None:
     sites, terms = len(set(stage.sites)), stage.task.privacy
     if terms:
         privacy_terms(terms.epsilon, terms.delta)
-    if stage.task.kind == "evaluate" and sites:
+    if stage.publish_as and not stage.task.makes:
+        raise ValueError("only a model can be published")
+    if stage.task.validates and sites:
         return
-    if sites < LEAST_SITES:
+    if sites < MIN_SITES:
         raise ValueError(
-            f"it takes at least {LEAST_SITES} sites to {stage.task.kind}, not {sites}: with fewer, "
+            f"it takes at least {MIN_SITES} sites to {stage.task.kind}, not {sites}: with fewer, "
             "a site could work out another's update from the sum"
         )
     if terms and (terms.colluding_sites is None or terms.colluding_sites >= sites):
         raise ValueError(f"the number of colluding sites must be from 0 to {sites - 1}")
 
 
+def _check_sequence(stages: Sequence[Stage]) -> None:
+    tasks = [stage.task for stage in stages]
+    if len({task.kind for task in tasks}) < len(tasks) or any(
+        first.makes != second.takes or second.needs.parent for first, second in pairwise(tasks)
+    ):
+        raise ValueError("each stage of a study has its own task, and starts from the one before")
+    if any(task.privacy is None or task.needs.public_scans for task in tasks):
+        raise ValueError("every stage of a study adds noise")
+    if any(stage.task.makes and stage.publish_as is None for stage in stages):
+        raise ValueError("every model of a study is published")
+    classes = {task.needs.classes for task in tasks} - {None}
+    if len({task.atlas for task in tasks}) > 1 or len(classes) > 1:
+        raise ValueError("every stage of a study has the same atlas and classes")
+
+
 def new_plan(
-    task: Task | Study,
-    participants: list[Peer],
+    work: Task | Sequence[Stage],
+    participants: Sequence[Peer],
     publish_as: str | None = None,
     continues: Continuation | None = None,
     description: Description | None = None,
 ) -> Plan:
-    fields: dict[str, Any] = {
-        "run": secrets.token_hex(8),
-        "release": RELEASE,
-        "publish_as": publish_as,
-        "task": task if isinstance(task, Study) else with_colluding_sites(task),
-        "participants": sorted(participants, key=lambda peer: peer.name),
-        "continues": continues,
-        "description": description or Description(),
-    }
+    """Plan some stages, or one task for all participants whose result is `publish_as`."""
+    peers = tuple(sorted(participants, key=lambda peer: peer.name))
     try:
-        return Plan(**fields)
+        if not isinstance(work, Sequence):
+            sites = tuple(peer.name for peer in peers)
+            work = [Stage(task=_with_colluding_sites(work), sites=sites, publish_as=publish_as)]
+        return Plan(
+            run=secrets.token_hex(8),
+            release=RELEASE,
+            stages=tuple(work),
+            participants=peers,
+            continues=continues,
+            description=description or Description(),
+        )
     except ValidationError as error:
         cause = error.errors()[0]["msg"].removeprefix("Value error, ")
         raise FedboldError(f"This plan is not valid: {cause}.") from error
 
 
-def with_colluding_sites(task: Task) -> Task:
+def _with_colluding_sites(task: Task) -> Task:
     """Fill in the default, where sites share the noise and the task leaves the number open."""
-    if task.kind == "evaluate" or task.privacy is None or task.privacy.colluding_sites is not None:
+    if task.validates or task.privacy is None or task.privacy.colluding_sites is not None:
         return task
     terms = task.privacy.model_copy(update={"colluding_sites": DEFAULT_COLLUDING_SITES})
     return task.model_copy(update={"privacy": terms})

@@ -15,7 +15,7 @@ from fedbold_scenarios.bench import BenchOptions, Figure
 from fedbold_scenarios.deployment import COORDINATOR, LocalDeployment, synthetic_deployment
 from fedbold_scenarios.synthetic import SyntheticSite
 from fedbold_server.federation.launch import open_run
-from fedbold_server.federation.runs import FederatedRun
+from fedbold_server.federation.run_store import FederatedRun
 
 RECOVERY_LIMIT_SECONDS = 30
 _COMMAND = "command"

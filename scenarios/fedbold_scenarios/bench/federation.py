@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from fedbold_common.data.atlases import known_atlas
@@ -14,16 +14,14 @@ from fedbold_common.learning.tasks import TrainTask
 from fedbold_common.models.card import DEFAULT_ENCODER
 from fedbold_common.privacy.terms import DEFAULT_DELTA
 from fedbold_common.progress import Progress
-from fedbold_common.protocol.plan import DEFAULT_COLLUDING_SITES
-from fedbold_common.protocol.study import Study
+from fedbold_common.protocol.plan import DEFAULT_COLLUDING_SITES, Stage
 from fedbold_scenarios import simulation, synthetic
 from fedbold_scenarios.bench import BenchOptions, Figure
 from fedbold_scenarios.deployment import synthetic_deployment
 from fedbold_scenarios.synthetic import SyntheticSite
 from fedbold_server.federation.launch import carry_out, open_run
+from fedbold_server.federation.planning import Roles, federation_terms, plan_study, validation_terms
 from fedbold_server.federation.server_app import Watch
-from fedbold_server.federation.studies import Roles, plan_study
-from fedbold_server.federation.tasks import federation_terms, validation_terms
 from fedbold_server.federation.waiting import Cause
 
 
@@ -90,10 +88,12 @@ def time_study(options: BenchOptions, folder: Path) -> Iterator[Figure]:
     return measure(study, sites, options.progress)
 
 
-def _real_study(study: Study, sites: list[SyntheticSite], progress: Progress) -> Iterator[Figure]:
+def _real_study(
+    study: Sequence[Stage], sites: list[SyntheticSite], progress: Progress
+) -> Iterator[Figure]:
     undecided: set[str] = set()
     approved_at: list[float] = []
-    with synthetic_deployment(sites, study.atlas) as live:
+    with synthetic_deployment(sites, study[0].task.atlas) as live:
         run = open_run(live.home, study)
 
         def approve_once_all_wait(message: str) -> None:
@@ -111,9 +111,9 @@ def _real_study(study: Study, sites: list[SyntheticSite], progress: Progress) ->
 
 
 def _simulated_study(
-    study: Study, sites: list[SyntheticSite], progress: Progress
+    study: Sequence[Stage], sites: list[SyntheticSite], progress: Progress
 ) -> Iterator[Figure]:
-    cohorts = {site.name: synthetic.simulate(site, study.atlas) for site in sites}
+    cohorts = {site.name: synthetic.simulate(site, study[0].task.atlas) for site in sites}
     sizes: list[int] = []
     meter, began = _RoundMeter(lambda: sum(sizes), progress), time.perf_counter()
     simulation.simulate(study, cohorts, progress=meter, device="cpu", on_message=sizes.append)

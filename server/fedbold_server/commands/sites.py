@@ -41,12 +41,11 @@ def enroll(
     """
     from fedbold_common.files import require_new_file
     from fedbold_common.protocol.enrolment import EnrolmentRequest
-    from fedbold_server.federation.enrolment import enrol
 
     coordinator, asked = _open(home), [EnrolmentRequest.load(path) for path in requests]
     if out:
         require_new_file(out)
-    made = enrol(coordinator, asked, address)
+    made = coordinator.enrol(asked, address)
     if len(asked) > 1:
         _hand_out(made, out or coordinator.roster_path)
         return
@@ -68,12 +67,11 @@ def roster(
 ) -> None:
     """Write the roster of all enrolled sites, and show its fingerprint."""
     from fedbold_common.files import require_new_file
-    from fedbold_server.federation.enrolment import enrol
 
     coordinator = _open(home)
     if out:
         require_new_file(out)
-    _hand_out(enrol(coordinator, [], address), out or coordinator.roster_path)
+    _hand_out(coordinator.enrol([], address), out or coordinator.roster_path)
 
 
 def _hand_out(made: "Roster", path: Path) -> None:

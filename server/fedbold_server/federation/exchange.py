@@ -28,7 +28,7 @@ from fedbold_server.federation.waiting import Cause, Wait, WaitReport
 NodeKeys = Callable[[], Mapping[Peer, bytes]]
 """Returns the key that each site connects with, or stops the run if one has been revoked."""
 
-_MOST_ASKINGS = 20
+_MAX_ATTEMPTS = 20
 
 
 def require_enrolled(peers: Iterable[Peer], keys: Mapping[Peer, bytes]) -> None:
@@ -42,7 +42,7 @@ class _Awaited:
     connection: tuple[int, str] | None = None
     """The node that was last asked, and when it came online."""
     last_message: str = ""
-    askings: int = 0
+    attempts: int = 0
     cause: Cause | None = None
     since: datetime = field(default_factory=now)
     held_up_seconds: float = 0.0
@@ -115,14 +115,14 @@ class Exchange:
             return
         messages = []
         for site, connection in due:
-            if site.askings == _MOST_ASKINGS:
+            if site.attempts == _MAX_ATTEMPTS:
                 raise RunStoppedError(
-                    f"{site.peer.name} was asked {site.askings} times for {self._subject}, and no "
+                    f"{site.peer.name} was asked {site.attempts} times for {self._subject}, and no "
                     "answer arrived. Its operator can see why in the messages of `site-client "
                     "serve`."
                 )
-            site.connection, site.askings = connection, site.askings + 1
-            site.set_cause(Cause.WORKING if site.askings == 1 else Cause.ASKED_AGAIN)
+            site.connection, site.attempts = connection, site.attempts + 1
+            site.set_cause(Cause.WORKING if site.attempts == 1 else Cause.ASKED_AGAIN)
             content = RecordDict({RECORD: ConfigRecord(dict(self._record))})
             messages.append(Message(content, connection[0], MESSAGE_TYPE))
         for (site, _), message_id in zip(due, self._grid.push_messages(messages), strict=True):
@@ -148,7 +148,7 @@ class Exchange:
         signature = bytes.fromhex(reply.signature or "")
         if reply.refusal == Refusal.NOT_APPROVED:
             # It connects anew once its operator has approved.
-            site.askings = 0
+            site.attempts = 0
             if is_latest:
                 site.set_cause(Cause.UNDECIDED)
         elif reply.refusal:

@@ -8,7 +8,7 @@ import httpx
 from fedbold_common.records import now
 from fedbold_server.federation import link
 from fedbold_server.federation.members import Member
-from fedbold_server.federation.runs import FederatedRun
+from fedbold_server.federation.run_store import FederatedRun
 from fedbold_server.federation.waiting import current_waits
 from fedbold_server.home import CoordinatorHome
 
@@ -46,7 +46,7 @@ def _about(run: FederatedRun) -> dict[str, Any]:
     return {
         "run": run.id,
         "plan": run.plan.sha256,
-        "task": run.plan.task.kind,
+        "task": run.plan.kind,
         "sites": run.plan.names,
         **status.model_dump(mode="json", exclude={"format_version"}),
         "waiting": [wait.model_dump(mode="json") | {"note": str(wait)} for wait in waits],

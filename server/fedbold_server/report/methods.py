@@ -6,7 +6,6 @@ from fedbold_common.data.atlases import describe as describe_atlas
 from fedbold_common.models.card import Card, Validation
 from fedbold_common.models.describe import figure_cells
 from fedbold_common.protocol.plan import HELD_OUT_ONE_IN, Plan
-from fedbold_common.protocol.study import Stage
 
 _REFERENCES = {
     "Beutel et al., 2020": "Beutel DJ, Topal T, Mathur A, et al. (2020). Flower: a friendly "
@@ -47,32 +46,22 @@ def methods_paragraph(plan: Plan, card: Card) -> Methods:
             "eigenvectors of the mean connectivity matrix"
             + (f", and then to {components} principal components." if components else ".")
         )
-    for stage in plan.stages:
-        if stage.task.kind != "evaluate":
-            sentences.append(_learning(stage, card))
-    if any(stage.task.kind != "evaluate" for stage in plan.stages):
+    masked = [stage for stage in plan.stages if not stage.task.validates]
+    for stage in masked:
+        terms = stage.task.privacy
+        noise = f"epsilon {terms.epsilon:g}" if terms else "no noise"
+        where = f"at {len(stage.sites)} sites ({', '.join(stage.sites)}), with {noise}"
+        sentences.append(stage.task.method(card, where))
+    if masked:
         sentences.append(
             "Sites sent only sums over their subjects, under pairwise masks that cancel in the "
             "total (after Bonawitz et al., 2017)."
         )
-    if plan.stages[-1].task.kind == "evaluate" and card.validation and card.validation.by_site:
+    if plan.stages[-1].task.validates and card.validation and card.validation.by_site:
         sentences += _validation(card.validation)
     sentences.append(_privacy(card))
     paragraph = " ".join(sentences)
     return Methods(paragraph, [text for key, text in _REFERENCES.items() if key in paragraph])
-
-
-def _learning(stage: Stage, card: Card) -> str:
-    terms, where = stage.task.privacy, f"{len(stage.sites)} sites ({', '.join(stage.sites)})"
-    noise = f"epsilon {terms.epsilon:g}" if terms else "no noise"
-    if stage.task.kind != "train":
-        return f"An encoder was pretrained without labels at {where}, with {noise}."
-    classes = stage.task.classes
-    return (
-        f"A linear classifier of {classes.positive} against {classes.negative} was trained on "
-        f"about {card.cohort_size} subjects (a noised count) at {where}, with {noise}, any "
-        "pretraining included."
-    )
 
 
 def _validation(found: Validation) -> list[str]:

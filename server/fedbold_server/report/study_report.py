@@ -9,15 +9,13 @@ from fedbold_common.models.describe import describe_card, figure_cells
 from fedbold_common.models.model_file import Model
 from fedbold_common.pages import write_page
 from fedbold_common.privacy.accounting import epsilon_of
-from fedbold_common.protocol.plan import Plan
-from fedbold_common.protocol.study import Stage
-from fedbold_server.federation.launch import steps_of
-from fedbold_server.federation.runs import FederatedRun
+from fedbold_common.protocol.plan import Plan, Stage
+from fedbold_server.federation.launch import execution_of
+from fedbold_server.federation.run_store import FederatedRun
 from fedbold_server.home import CoordinatorHome
 from fedbold_server.report.methods import methods_paragraph
 
 RESULTS_HEADER = ("Site", "Validated on", "Subjects (noised)", "AUC", "Balanced accuracy")
-_STAGES = {"pretrain": "Pretraining", "train": "Training", "evaluate": "Validation"}
 _SUBJECTS = {
     "new": "a site that did not train",
     "held out": "held-out subjects of a training site",
@@ -40,8 +38,12 @@ def result_rows(results: Sequence[SiteFigures]) -> list[tuple[str, ...]]:
 def write_study_report(home: CoordinatorHome, run: FederatedRun, path: Path) -> None:
     if (status := run.status()).state != "finished":
         raise FedboldError(f"Run {run.id} is {status.state}. Only a finished run has a report.")
+    if not run.model_path.exists():
+        raise FedboldError(
+            f"Run {run.id} has no model to report on. Its files are in {run.folder}."
+        )
     plan, model, catalogue = run.plan, Model.load(run.model_path), home.registry.catalogue()
-    results = [each.figures for each in steps_of(home, run).validation()]
+    results = [each.figures for each in execution_of(home, run).validation()]
     card, dropped = model.card, run.dropped_sites()
     rows = result_rows(results)
     if card.validation and len(card.validation.by_site) > 1:
@@ -81,27 +83,27 @@ def _verdict(card: Card) -> tuple[str, str]:
 def _stage_row(stage: Stage, dropped: Sequence[str]) -> tuple[str, ...]:
     task, terms = stage.task, stage.task.privacy
     privacy = "no noise, and no guarantee"
-    if terms and task.kind == "evaluate":
+    if terms and task.validates:
         privacy = f"epsilon {terms.epsilon:g}, delta {terms.delta:g}; each site adds its own noise"
     elif terms:
         privacy = (
-            f"epsilon {terms.epsilon:g}{', pretraining included' if task.kind == 'train' else ''}, "
+            f"epsilon {terms.epsilon:g}{', pretraining included' if task.trains else ''}, "
             f"delta {terms.delta:g}; holds if at most {terms.colluding_sites} of the sites collude"
         )
-    sites = [name for name in stage.sites if task.kind != "evaluate" or name not in dropped]
-    return _STAGES[task.kind], ", ".join(sites), privacy, stage.publish_as or ""
+    sites = [name for name in stage.sites if not task.validates or name not in dropped]
+    return task.title.capitalize(), ", ".join(sites), privacy, stage.publish_as or ""
 
 
 def _site_row(run: FederatedRun, plan: Plan, name: str) -> tuple[str, ...]:
     left_early = name in run.dropped_sites()
-    steps = [
-        step
-        for step in plan.steps_of(name)
-        if not (left_early and step.task.kind == "evaluate" and not run.step_result(step).load())
+    turns = [
+        each
+        for each in plan.turns_of(name)
+        if not (left_early and each.task.validates and not run.site_result(each).load())
     ]
-    terms, epsilon = plan.task.privacy, "unbounded"
+    terms, epsilon = plan.stages[-1].task.privacy, "unbounded"
     if terms:
-        costs = {step.index: step.mu_squared * (step in steps) for step in plan.steps_of(name)}
+        costs = {each.index: each.mu_squared * (each in turns) for each in plan.turns_of(name)}
         epsilon = f"{epsilon_of(plan.mu_squared_of(name, costs), terms.delta):.3g}"
     fingerprint = next(peer.fingerprint for peer in plan.participants if peer.name == name)
     stated = run.stated_by_sites().get(name, Description())
@@ -109,7 +111,7 @@ def _site_row(run: FederatedRun, plan: Plan, name: str) -> tuple[str, ...]:
     return (
         name,
         fingerprint[:16],
-        ", ".join(_STAGES[step.task.kind].lower() for step in steps) or "none",
+        ", ".join(each.task.title for each in turns) or "none",
         "; ".join(filter(None, [seconds, stated.preprocessing])) or "not stated",
         epsilon,
     )

@@ -7,7 +7,7 @@ import numpy as np
 from fedbold_common.data.cohort import LabelledCohort
 from fedbold_common.errors import FedboldError
 from fedbold_common.evaluation.metrics import auc, auc_difference
-from fedbold_common.learning.jobs import make_job, run_here
+from fedbold_common.job import run_here
 from fedbold_common.learning.prediction import predict_unadapted
 from fedbold_common.learning.privacy.audit import audit_training
 from fedbold_common.learning.tasks import VALIDATION_EPSILON, EvaluateTask, ModelReference
@@ -75,7 +75,7 @@ def _validate(trial: Trial, site: LabelledCohort) -> list[list[float]]:
         parent=ModelReference(name="model", sha256=model.sha256),
         privacy=privacy_terms(VALIDATION_EPSILON, DEFAULT_DELTA),
     )
-    job, rows = make_job(task, [Contributor(name=trial.task.target.name)], model), []
+    job, rows = task.job([Contributor(name=trial.task.target.name)], model), []
     for _ in range(_VALIDATIONS):
         found = run_here(job, [site]).card.validation
         figures = [np.nan] * 3

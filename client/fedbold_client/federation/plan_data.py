@@ -1,4 +1,4 @@
-"""A site's data, and which of its subjects each step of a plan uses."""
+"""A site's data, and which of its subjects each turn of a plan uses."""
 
 from collections.abc import Callable, Container
 from dataclasses import dataclass, field
@@ -17,11 +17,11 @@ from fedbold_common.models.card import Description
 from fedbold_common.models.class_names import are_reversed
 from fedbold_common.models.model_file import Model
 from fedbold_common.protocol.errors import Refusal, refusing
-from fedbold_common.protocol.plan import HELD_OUT_ONE_IN, Plan, Step
+from fedbold_common.protocol.plan import HELD_OUT_ONE_IN, Plan, Turn
 
 
 @dataclass(frozen=True)
-class Holdings:
+class DataSource:
     """How a site reaches its data. With no atlas, `read` gives the scans as they are."""
 
     read: Callable[[Atlas | None], Cohort]
@@ -29,34 +29,25 @@ class Holdings:
     column: str = ""
     stated: Description = field(default_factory=Description)
 
-    def survey(self, with_labels: bool = True) -> "Survey":
-        """Read the files as they are now."""
+    def survey(self, with_labels: bool = True) -> tuple[ServedCohort, Cohort, dict[str, int]]:
+        """Read the files now. Return what a screen shows of them, the scans, and labels by id."""
         with refusing(Refusal.DATA):
             cohort = self.read(None)
-        found, labels = None, None
-        if with_labels and self.label:
-            with refusing(Refusal.LABELS):
-                found = self.label(cohort)
-            labels = ServedLabels(
-                column=self.column,
-                classes=found.classes,
-                positives=int(found.labels.sum()),
-                negatives=int((found.labels == 0).sum()),
-                sha256=found.sha256,
-                stated=self.stated,
-            )
-        served = ServedCohort(subjects=len(cohort), sha256=cohort.sha256, labels=labels)
-        label_of = dict(zip(found.cohort.ids, found.labels, strict=True)) if found else {}
-        return Survey(served, set(cohort.ids), label_of)
-
-
-@dataclass(frozen=True)
-class Survey:
-    """What an approval screen shows of the files, and the subjects behind it."""
-
-    served: ServedCohort
-    ids: set[str]
-    label_of: dict[str, int]
+        served = ServedCohort(subjects=len(cohort), sha256=cohort.sha256)
+        if not (with_labels and self.label):
+            return served, cohort, {}
+        with refusing(Refusal.LABELS):
+            found = self.label(cohort)
+        labels = ServedLabels(
+            column=self.column,
+            classes=found.classes,
+            positives=int(found.labels.sum()),
+            negatives=int((found.labels == 0).sum()),
+            sha256=found.sha256,
+            stated=self.stated,
+        )
+        label_of = dict(zip(found.cohort.ids, found.labels, strict=True))
+        return served.model_copy(update={"labels": labels}), cohort, label_of
 
 
 class CohortChangedError(FedboldError):
@@ -66,39 +57,39 @@ class CohortChangedError(FedboldError):
 class PlanData:
     """The approved subjects of one plan, in the plan's atlas. They are read once."""
 
-    def __init__(self, home: SiteHome, holdings: Holdings, plan: Plan, approved: ServedCohort):
+    def __init__(self, home: SiteHome, source: DataSource, plan: Plan, approved: ServedCohort):
         self.plan, self.approved = plan, approved
         self._home = home
         self._identity = home.keys.require()
         self._site = self._identity.public.contributor
         with refusing(Refusal.DATA):
-            cohort = holdings.read(plan.task.atlas)
+            cohort = source.read(plan.atlas)
             require_distinct(cohort)
         # This read comes second, so that it sees whatever changed before the first.
-        survey = holdings.survey(approved.labels is not None)
-        if survey.served != approved:
+        served, shown, self._label_of = source.survey(approved.labels is not None)
+        if served != approved:
             raise CohortChangedError(
                 f"The scans or labels have changed since the approval, which was for {approved}. "
-                f"There are now {survey.served}."
+                f"There are now {served}."
             )
-        self._cohort, self._label_of = _among(cohort, survey.ids), survey.label_of
+        self._cohort = _among(cohort, set(shown.ids))
         home.scan_marks.record(plan.sha256, self._cohort)
         content = f"{plan.sha256} {approved.model_dump_json()} {self._cohort.sha256}"
         self.tag = self._identity.secret("cohort tag", content.encode()).hex()
 
-    def for_step(self, step: Step, parent: Model | None) -> SiteData:
+    def subjects_for(self, turn: Turn, parent: Model | None) -> SiteData:
         """Whether a subject is used depends on that subject alone, and so refuses nothing."""
-        data = self._all(step, parent)
-        if parent and step.task.kind == "train":
+        data = self._all(turn, parent)
+        if parent and turn.task.trains:
             with refusing(Refusal.PARENT):
                 require_unseen(self._home, parent, unlabelled(data))
         if self.plan.holds_out(self._site.name):
             held_out = np.array(list(map(self._is_held_out, unlabelled(data).ids)), bool)
-            return data.take(np.flatnonzero(held_out == (step.task.kind == "evaluate")))
-        if parent and step.task.kind == "evaluate" and subjects_at(self._site, parent) == "new":
+            return data.take(np.flatnonzero(held_out == turn.task.validates))
+        if parent and turn.task.validates and subjects_at(self._site, parent) == "new":
             unseen = data.take(np.flatnonzero(~trained_here(self._home, parent, unlabelled(data))))
             # Only where the operator approved this very model: else it would be a question.
-            if step.follows is None:
+            if turn.follows is None:
                 with refusing(
                     Refusal.POLICY, "Subjects who trained the model cannot validate it. "
                 ):
@@ -111,9 +102,9 @@ class PlanData:
         draw = self._identity.secret("held out", f"{self.plan.sha256} {subject_id}".encode())
         return draw[0] % HELD_OUT_ONE_IN == 0
 
-    def _all(self, step: Step, parent: Model | None) -> SiteData:
+    def _all(self, turn: Turn, parent: Model | None) -> SiteData:
         data: SiteData = self._cohort
-        if step.task.kind != "pretrain" and (served := self.approved.labels):
+        if turn.task.needs.labels and (served := self.approved.labels):
             with refusing(Refusal.LABELS):
                 wanted = self.plan.classes or (parent.card.classes if parent else None)
                 _require_same_sense(served.classes, wanted)

@@ -1,22 +1,25 @@
-"""A run's steps at the coordinator: the job of each, and the model that each stage ends in."""
+"""A run at the coordinator: the job of each turn, and the result that each stage ends in."""
 
 import contextvars
 import math
 from collections.abc import Callable
+from typing import Any
+
+from pydantic_core import to_jsonable_python
 
 from fedbold_common.arrays import Arrays
 from fedbold_common.errors import FedboldError
-from fedbold_common.learning.jobs import Job, make_job
+from fedbold_common.job import Job
 from fedbold_common.learning.validation import SiteResult, subjects_at, validated
 from fedbold_common.models.card import Description
 from fedbold_common.models.model_file import Model
 from fedbold_common.privacy.accounting import epsilon_of, mu_squared_of
 from fedbold_common.privacy.terms import PrivacyTerms
-from fedbold_common.protocol.plan import Step
-from fedbold_server.federation.runs import FederatedRun, Position
+from fedbold_common.protocol.plan import Turn
+from fedbold_server.federation.run_store import FederatedRun, Finding, Position
 
 
-class Steps:
+class Execution:
     """`publish` takes a model and a name, and must bear being called twice with them."""
 
     def __init__(
@@ -28,36 +31,39 @@ class Steps:
         # Flower calls from threads of its own, which would not know the plug-ins allowed here.
         self._context = contextvars.copy_context()
 
-    def left(self) -> list[Step]:
-        """The steps that have not finished, less those of sites that were let go."""
+    def left(self) -> list[Turn]:
+        """Return the turns that have not finished, less those of sites that were let go."""
         dropped = self.run.dropped_sites()
-        steps = self.run.plan.steps[self.run.position().step :]
-        return [step for step in steps if not any(peer.name in dropped for peer in step.peers)]
+        turns = self.run.plan.turns[self.run.position().turn :]
+        return [each for each in turns if not any(peer.name in dropped for peer in each.peers)]
 
-    def parent(self, step: Step) -> Model | None:
-        if step.parent_name is None:
+    def parent(self, turn: Turn) -> Model | None:
+        if turn.parent_name is None:
             return None
         return Model.load(
-            self.run.stage_path(step.follows) if step.follows else self.run.parent_path
+            self.run.stage_path(turn.follows) if turn.follows else self.run.parent_path
         )
 
-    def job(self, step: Step) -> Job:
-        parent = self.parent(step)
-        task = step.task_from(parent)
-        return self._context.run(make_job, task, step.contributors, parent, self._device)
+    def job(self, turn: Turn) -> Job[Any]:
+        return self._context.run(turn.job, self.parent(turn), self._device)
 
-    def finish(self, step: Step, job: Job, state: Arrays) -> None:
-        """Keep a step's result, and publish it unless it is one site's validation."""
-        if step.task.kind == "evaluate":
-            self.run.step_result(step).save(state)
+    def finish(self, turn: Turn, job: Job[Any], state: Arrays) -> None:
+        """Keep a turn's result, and publish it if it is a new model."""
+        if turn.task.validates:
+            self.run.site_result(turn).save(state)
+        elif turn.task.makes:
+            self._keep(turn, self._described(turn, self._context.run(job.result, state)))
         else:
-            self._keep(step, self._described(step, self._context.run(job.result, state)))
-        self.run.save_position(Position(step.index + 1, 0, state))
+            value = to_jsonable_python(job.result(state), fallback=lambda array: array.tolist())
+            Finding(value=value).save(self.run.stage_path(turn.stage))
+        self.run.save_position(Position(turn.index + 1, 0, state))
 
-    def conclude(self) -> Model:
-        """The run's model, once no step is left."""
-        last = self.run.plan.steps[-1]
-        if last.task.kind == "evaluate" and (parent := self.parent(last)):
+    def conclude(self) -> Model | Finding:
+        """Return the last stage's result, once no turn is left."""
+        last = self.run.plan.turns[-1]
+        if not last.task.makes:
+            return Finding.load(self.run.stage_path(last.stage))
+        if last.task.validates and last.task.privacy and (parent := self.parent(last)):
             model = validated(parent, last.task.privacy, self.validation())
             if last.follows and model is not parent:
                 model = Model(model.card.revised(privacy=self._study_terms(parent)), model.weights)
@@ -72,42 +78,38 @@ class Steps:
         if (terms := trained.card.privacy) is None:
             return None
         plan = self.run.plan
-        start = self.parent(plan.steps[0])
+        start = self.parent(plan.turns[0])
         inherited = mu_squared_of(start.card.privacy) if start and start.card.privacy else 0.0
-        validating = inherited + max(
-            sum(each.mu_squared for each in plan.on_same_subjects(step, step.peers[0].name))
-            for step in plan.steps
-            if step.task.kind == "evaluate"
-        )
+        validating = inherited + max(plan.mu_squared_by_group(n)[0] for n in plan.stages[-1].sites)
         if validating <= mu_squared_of(terms):
             return terms
         return terms.model_copy(update={"epsilon": epsilon_of(validating, terms.delta)})
 
     def validation(self) -> list[SiteResult]:
-        """Of each site that has validated."""
+        """Return the result of each site that has validated."""
         results = []
-        for step in self.run.plan.steps:
-            if (state := self.run.step_result(step).load()) and (parent := self.parent(step)):
-                (site,) = step.contributors
+        for turn in self.run.plan.turns:
+            if (state := self.run.site_result(turn).load()) and (parent := self.parent(turn)):
+                (site,) = turn.contributors
                 held_out = self.run.plan.holds_out(site.name)
                 results.append(
                     SiteResult(site, "held out" if held_out else subjects_at(site, parent), state)
                 )
         return results
 
-    def _keep(self, step: Step, model: Model) -> None:
-        path = self.run.stage_path(step.stage)
+    def _keep(self, turn: Turn, model: Model) -> None:
+        path = self.run.stage_path(turn.stage)
         model.save(path)
-        if name := step.stage.publish_as:
+        if name := turn.stage.publish_as:
             try:
                 self._publish(model, name)
             except FedboldError as error:
                 raise FedboldError(f"{error} The finished model is {path}.") from error
 
-    def _described(self, step: Step, model: Model) -> Model:
+    def _described(self, turn: Turn, model: Model) -> Model:
         """The coordinator's words go on the card, and else those that the sites agree on."""
         plan, stated = self.run.plan, self.run.stated_by_sites()
-        theirs = [stated.get(peer.name, Description()) for peer in step.peers]
+        theirs = [stated.get(peer.name, Description()) for peer in turn.peers]
         changes = _in_common(theirs).stated() | plan.description.stated()
         if plan.continues:
             changes["sites"] = tuple(

@@ -7,16 +7,15 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from fedbold_common import files
 from fedbold_common.arrays import Arrays, Checkpoint
 from fedbold_common.errors import FedboldError
 from fedbold_common.models.card import Description
 from fedbold_common.models.model_file import Model
-from fedbold_common.protocol.plan import Plan, Step
+from fedbold_common.protocol.plan import Plan, Stage, Turn
 from fedbold_common.protocol.processes import is_held
-from fedbold_common.protocol.study import Stage
 from fedbold_common.records import Document, now
 
 State = Literal["running", "stopped", "finished", "replaced"]
@@ -37,11 +36,17 @@ class SiteNotes(Document):
     dropped: tuple[str, ...] = ()
 
 
+class Finding(Document):
+    """The result of a stage that makes no model."""
+
+    value: JsonValue
+
+
 @dataclass(frozen=True, eq=False)
 class Position:
-    """The state after `rounds_done` rounds of a step. With none done, it is not yet the step's."""
+    """The state after `rounds_done` rounds of a turn, or before it if none is done."""
 
-    step: int
+    turn: int
     rounds_done: int
     state: Arrays
 
@@ -79,8 +84,8 @@ class FederatedRun:
         return Position(int(arrays.get("step", 0)), int(arrays["rounds_done"]), state)
 
     def save_position(self, position: Position, rounds: int | None = None) -> None:
-        """Given its step's `rounds`, the status shows it too."""
-        arrays = {"step": np.array(position.step), "rounds_done": np.array(position.rounds_done)}
+        """Given its turn's `rounds`, the status shows it too."""
+        arrays = {"step": np.array(position.turn), "rounds_done": np.array(position.rounds_done)}
         arrays |= {f"state/{name}": array for name, array in position.state.items()}
         self._checkpoint.save(arrays)
         if rounds is not None:
@@ -88,21 +93,23 @@ class FederatedRun:
 
     def progress(self) -> str:
         """How far it got, in words."""
-        position, steps = self.position(), self.plan.steps
-        if position.step >= len(steps):
+        position, turns = self.position(), self.plan.turns
+        if position.turn >= len(turns):
             return "after its last round"
-        within = f" of {steps[position.step].title}" if len(steps) > 1 else ""
+        within = f" of {turns[position.turn].title}" if len(turns) > 1 else ""
         if position.rounds_done == 0:
             return f"before the first round{within}"
         return f"after {position.rounds_done} of {self.status().rounds} rounds{within}"
 
     def stage_path(self, stage: Stage) -> Path:
-        """Of the model that a stage ends in."""
+        """Return the path of a stage's result."""
+        if not stage.task.makes:
+            return self.folder / f"{stage.task.kind}.json"
         last = stage == self.plan.stages[-1]
         return self.model_path if last else self.folder / f"{stage.task.kind}.safetensors"
 
-    def step_result(self, step: Step) -> Checkpoint:
-        return Checkpoint(self.folder / f"step-{step.index + 1}.safetensors")
+    def site_result(self, turn: Turn) -> Checkpoint:
+        return Checkpoint(self.folder / f"step-{turn.index + 1}.safetensors")
 
     def dropped_sites(self) -> tuple[str, ...]:
         return self._site_notes().dropped
@@ -136,7 +143,7 @@ class RunStore:
     def create(
         self, plan: Plan, rounds: int, start: Position | None = None, parent: Model | None = None
     ) -> FederatedRun:
-        """`rounds` and `parent` are those of the first step."""
+        """`rounds` and `parent` are those of the first turn."""
         folder = files.private_folder(self.folder) / plan.run
         with files.new_folder(folder) as draft:
             plan.save(draft / "plan.json")

@@ -7,15 +7,16 @@ from typing import Any
 from pydantic import Field
 
 from fedbold_client.home import SiteHome
+from fedbold_client.home.ledger import BudgetError
 from fedbold_common.protocol.errors import Refusal, RefusedError
-from fedbold_common.protocol.plan import Plan, Step
+from fedbold_common.protocol.plan import Plan, Turn
 from fedbold_common.records import Document, Hex32
 
 _DIGEST_BYTES = 32
 
 
 class Participation(Document):
-    """The cohort behind a step's answers, the model that it started from, and each round's cost."""
+    """The cohort behind a stage's replies, the model that it began from, and each round's cost."""
 
     format_version: int = 3
     cohort: Hex32
@@ -27,15 +28,15 @@ class Participation(Document):
         return {"cohort": fields.get("cohort")} if version == 1 else fields
 
 
-class Answers:
+class SavedReplies:
     def __init__(self, home: SiteHome, plan: Plan) -> None:
         self._ledger, self._plan = home.ledger, plan
         self._site = home.keys.require().name
         self._folder = home.plans.folder(plan)
 
-    def saved(self, step: Step, round_index: int, digest: bytes) -> bytes | None:
+    def saved(self, turn: Turn, round_index: int, digest: bytes) -> bytes | None:
         """Return the body that this round was answered with, if the request is the same as then."""
-        if (paid := self._ledger.paid_for(self._reply_path(step, round_index))) is None:
+        if (paid := self._ledger.paid_for(self._reply_path(turn, round_index))) is None:
             return None
         if paid[0][:_DIGEST_BYTES] != digest:
             raise RefusedError(
@@ -44,53 +45,55 @@ class Answers:
             )
         return paid[0][_DIGEST_BYTES:]
 
-    def require_same_parent(self, step: Step, parent: str | None) -> None:
-        """A model can set how a job shares out its budget, so it must not change in mid-step."""
-        if (begun := self._begun(step)) and begun.parent != parent:
+    def require_same_parent(self, turn: Turn, parent: str | None) -> None:
+        """A model can set how a job shares out its budget, so it must not change in mid-stage."""
+        if (begun := self._begun(turn)) and begun.parent != parent:
             raise RefusedError(Refusal.OTHER_REQUEST, "This stage began from another model.")
 
     def cohorts(self) -> set[str]:
         """Return the tag of the cohort that the plan has begun with, if it has begun."""
-        steps = self._plan.steps_of(self._site)
-        return {begun.cohort for step in steps if (begun := self._begun(step))}
+        return {each.cohort for each in map(self._begun, self._plan.turns_of(self._site)) if each}
 
     def owed(self, costs: dict[int, float]) -> float:
-        """Return the further debit, once the steps with these indices have cost this much in all.
+        """Return the further debit, once the turns with these indices have these costs.
 
         It is the rise in the plan's cost to the subject for whom that is highest.
         """
-        spent = {step.index: self._spent(step) for step in self._plan.steps_of(self._site)}
+        spent = {each.index: self._spent(each) for each in self._plan.turns_of(self._site)}
         cost = partial(self._plan.mu_squared_of, self._site)
         return max(cost(spent | costs) - cost(spent), 0.0)
 
     def pay(
-        self, step: Step, round_index: int, content: bytes, mu_squared: float, start: Participation
+        self, turn: Turn, round_index: int, content: bytes, mu_squared: float, start: Participation
     ) -> None:
         """Keep a request's digest and its reply, and debit it. Only then may the reply be sent."""
-        debit, begun = mu_squared, self._begun(step) or start
-        if step.task.privacy:
+        debit, begun = mu_squared, self._begun(turn) or start
+        if turn.task.privacy:
             costs = begun.mu_squared | {round_index: mu_squared}
             begun = begun.model_copy(update={"mu_squared": costs})
         if self._plan.holds_out(self._site):
-            debit = self.owed({step.index: self._spent(step) + mu_squared})
-        begun.save(self._path(step, "participation.json"))
-        what = f"{step.task.kind}, plan {self._plan.short_hash}, round {round_index + 1}"
-        self._ledger.pay(self._reply_path(step, round_index), content, what, debit)
+            debit = self.owed({turn.index: self._spent(turn) + mu_squared})
+        begun.save(self._path(turn, "participation.json"))
+        what = f"{turn.task.kind}, plan {self._plan.short_hash}, round {round_index + 1}"
+        try:
+            self._ledger.pay(self._reply_path(turn, round_index), content, what, debit)
+        except BudgetError as error:
+            raise RefusedError(Refusal.BUDGET, str(error)) from error
 
-    def _spent(self, step: Step) -> float:
-        begun = self._begun(step)
+    def _spent(self, turn: Turn) -> float:
+        begun = self._begun(turn)
         return sum(
             mu_squared
             for round_index, mu_squared in (begun.mu_squared.items() if begun else ())
-            if self._ledger.paid_for(self._reply_path(step, round_index))
+            if self._ledger.paid_for(self._reply_path(turn, round_index))
         )
 
-    def _begun(self, step: Step) -> Participation | None:
-        path = self._path(step, "participation.json")
+    def _begun(self, turn: Turn) -> Participation | None:
+        path = self._path(turn, "participation.json")
         return Participation.load(path) if path.exists() else None
 
-    def _reply_path(self, step: Step, round_index: int) -> Path:
-        return self._path(step, f"round-{round_index + 1:04d}.reply")
+    def _reply_path(self, turn: Turn, round_index: int) -> Path:
+        return self._path(turn, f"round-{round_index + 1:04d}.reply")
 
-    def _path(self, step: Step, name: str) -> Path:
-        return self._folder / (f"{step.task.kind}-{name}" if len(self._plan.stages) > 1 else name)
+    def _path(self, turn: Turn, name: str) -> Path:
+        return self._folder / (f"{turn.task.kind}-{name}" if len(self._plan.stages) > 1 else name)

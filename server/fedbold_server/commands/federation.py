@@ -1,0 +1,369 @@
+"""Commands that run a plan across sites. Given again, each resumes its unfinished run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import click
+import typer
+
+from fedbold_common.cli import (
+    EncoderOption,
+    HomeOption,
+    IntendedUseOption,
+    JsonOption,
+    PopulationOption,
+    SeedOption,
+    option_groups,
+    print_json,
+    tell,
+)
+from fedbold_server.commands.registry import published_line
+
+if TYPE_CHECKING:
+    from fedbold_common.learning.tasks import TrainTask
+    from fedbold_common.models.card import Description
+    from fedbold_common.models.model_file import Model
+    from fedbold_server.federation.run_store import FederatedRun
+    from fedbold_server.home import CoordinatorHome
+
+app = typer.Typer()
+
+_ROLES = "Who does what"
+RunArgument = Annotated[str, typer.Argument(help="A run's id, from `coordinator status`.")]
+ValidationEpsilonOption = Annotated[
+    float | None, typer.Option(help="The privacy cost of validating.", show_default="2")
+]
+NameOption = Annotated[str, typer.Option(help="Publish the result under this name.")]
+SitesOption = Annotated[
+    str | None, typer.Option(help="Participants, such as NYU,UM,USM.", show_default="all enrolled")
+]
+AtlasOption = Annotated[str | None, typer.Option(help="The scans' atlas.", show_default="aal")]
+RegionsOption = Annotated[
+    int | None, typer.Option(min=2, max=1000, help="The size of an atlas that is not built in.")
+]
+DeltaOption = Annotated[float, typer.Option(help="The privacy guarantee's delta.")]
+ColludingOption = Annotated[
+    int, typer.Option(min=0, help="How many sites may collude with you while epsilon still holds.")
+]
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    home: "CoordinatorHome"
+    wait: float
+    plan_only: bool
+    as_json: bool
+
+
+def run_options(
+    wait: Annotated[
+        float, typer.Option(min=0, help="Seconds to wait for a site that is away or undecided.")
+    ] = 600,
+    plan_only: Annotated[
+        bool, typer.Option("--plan-only", help="Write the plan and print its path; run nothing.")
+    ] = False,
+    plugin: Annotated[
+        list[str] | None, typer.Option(help="Let this encoder from another package run here.")
+    ] = None,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+) -> RunOptions:
+    from fedbold_common.encoders.lookup import allow_plugins
+    from fedbold_server.home import CoordinatorHome
+
+    click.get_current_context().with_resource(allow_plugins(*plugin or ()))
+    return RunOptions(CoordinatorHome.open(home), wait, plan_only, as_json)
+
+
+def card_options(
+    intended_use: IntendedUseOption = None,
+    population: PopulationOption = None,
+    repetition_time: Annotated[
+        float | None,
+        typer.Option(
+            help="In seconds.", show_default="what the sites state", rich_help_panel="For the card"
+        ),
+    ] = None,
+    preprocessing: Annotated[
+        str | None,
+        typer.Option(
+            help="A few words.", show_default="what the sites state", rich_help_panel="For the card"
+        ),
+    ] = None,
+) -> "Description":
+    from fedbold_common.models.card import Description
+
+    return Description.given(
+        intended_use=intended_use,
+        population=population,
+        repetition_time=repetition_time,
+        preprocessing=preprocessing,
+    )
+
+
+def names(sites: str | None) -> list[str]:
+    return (sites or "").replace(",", " ").split()
+
+
+def training_options(
+    positive: Annotated[str, typer.Option(help="What the positive class is, in a word.")],
+    negative: Annotated[str, typer.Option(help="What the other class is.")] = "control",
+    encoder: EncoderOption = None,
+    atlas: AtlasOption = None,
+    regions: RegionsOption = None,
+    seed: SeedOption = 0,
+    epsilon: Annotated[
+        float | None,
+        typer.Option(help="The model's privacy cost, pretraining included.", show_default="2"),
+    ] = None,
+    delta: DeltaOption = 1e-5,
+    colluding_sites: ColludingOption = 1,
+) -> "Callable[..., TrainTask]":
+    from fedbold_common.data.cohort import Classes
+    from fedbold_server.federation import planning
+
+    return partial(
+        planning.training_task,
+        classes=Classes(positive=positive, negative=negative),
+        privacy=planning.federation_terms(epsilon, delta, colluding_sites),
+        encoder=encoder,
+        atlas=planning.choose_atlas(atlas, regions) if atlas or regions else None,
+        seed=seed,
+    )
+
+
+def _sites_option(summary: str, default: str) -> typer.models.OptionInfo:
+    return typer.Option(help=summary, metavar="SITES", show_default=default, rich_help_panel=_ROLES)
+
+
+@app.command()
+@option_groups(description=card_options, options=run_options, training=training_options)
+def study(
+    name: NameOption,
+    training: "Callable[..., TrainTask]",
+    parent: Annotated[
+        str | None, typer.Option("--from", help="Skip pretraining, and start from this encoder.")
+    ] = None,
+    sites: SitesOption = None,
+    validate_at: Annotated[
+        str | None, _sites_option("Sites that validate.", "the last one in five, by name")
+    ] = None,
+    unlabelled: Annotated[str | None, _sites_option("Sites that only pretrain.", "none")] = None,
+    train_at: Annotated[str | None, _sites_option("Sites that train.", "the rest")] = None,
+    pretrain_at: Annotated[
+        str | None, _sites_option("Sites that pretrain.", "all but those that only validate")
+    ] = None,
+    validation_epsilon: ValidationEpsilonOption = None,
+    *,
+    description: "Description",
+    options: RunOptions,
+) -> None:
+    """Pretrain, train, validate and publish a model, with one approval from each site."""
+    from fedbold_server.federation import planning
+    from fedbold_server.federation.launch import open_run
+
+    home = options.home
+    roles = planning.Roles.among(
+        [peer.name for peer in home.members.peers(names(sites))],
+        *map(names, (unlabelled, pretrain_at, train_at, validate_at)),
+    )
+    task = training(home, parent=parent or planning.NO_ENCODER)
+    terms = planning.validation_terms(validation_epsilon, task.privacy.delta)
+    planned = planning.plan_study(name, roles, task, terms)
+    carry_out_and_show(open_run(home, planned, description=description), options)
+
+
+@app.command()
+@option_groups(description=card_options, options=run_options)
+def pretrain(
+    name: NameOption,
+    sites: SitesOption = None,
+    encoder: EncoderOption = None,
+    atlas: AtlasOption = None,
+    regions: RegionsOption = None,
+    rounds: Annotated[
+        int | None, typer.Option(min=1, max=1000, show_default="the encoder's")
+    ] = None,
+    recipe: Annotated[Literal["default", "paper"], typer.Option()] = "default",
+    seed: SeedOption = 0,
+    epsilon: Annotated[
+        float | None, typer.Option(help="The privacy cost to a subject.", show_default="1")
+    ] = None,
+    delta: DeltaOption = 1e-5,
+    colluding_sites: ColludingOption = 1,
+    public: Annotated[
+        bool, typer.Option("--public", help="Add no noise, for scans that anyone may download.")
+    ] = False,
+    no_privacy: Annotated[
+        bool, typer.Option("--no-privacy", help="Add no noise, for consented scans.")
+    ] = False,
+    allow_non_private: Annotated[
+        bool, typer.Option("--allow-non-private", help="Publish an encoder that has no noise.")
+    ] = False,
+    *,
+    description: "Description",
+    options: RunOptions,
+) -> None:
+    """Pretrain an encoder on the sites' unlabelled scans, and publish it."""
+    from fedbold_common.learning.pretraining import pretraining_task
+    from fedbold_server.federation.launch import open_run
+    from fedbold_server.federation.planning import choose_atlas
+
+    task = pretraining_task(
+        encoder,
+        choose_atlas(atlas, regions),
+        rounds=rounds,
+        recipe=recipe,
+        seed=seed,
+        private=not no_privacy,
+        public=public,
+        epsilon=epsilon,
+        delta=delta,
+        colluding_sites=colluding_sites,
+    )
+    run = open_run(options.home, task, names(sites), name, allow_non_private, description)
+    carry_out_and_show(run, options)
+
+
+@app.command()
+@option_groups(description=card_options, options=run_options, training=training_options)
+def train(
+    name: NameOption,
+    training: "Callable[..., TrainTask]",
+    parent: Annotated[
+        str | None,
+        typer.Option(
+            "--from",
+            help="An encoder in the registry to start from, or `none`.",
+            show_default="the registry's, if one fits",
+        ),
+    ] = None,
+    sites: SitesOption = None,
+    *,
+    description: "Description",
+    options: RunOptions,
+) -> None:
+    """Train a private classifier on the sites' labelled scans, and publish it."""
+    from fedbold_server.federation.launch import open_run
+
+    task = training(options.home, parent=parent, tell=tell)
+    run = open_run(options.home, task, names(sites), name, description=description)
+    carry_out_and_show(run, options)
+
+
+@app.command()
+@option_groups(options=run_options)
+def evaluate(
+    model: Annotated[str, typer.Argument(help="A source model in the registry.")],
+    name: Annotated[
+        str | None, typer.Option(help="Publish it with the figures on its card, under this name.")
+    ] = None,
+    sites: Annotated[
+        str | None,
+        typer.Option(help="One labelled site or more.", show_default="those that did not train it"),
+    ] = None,
+    epsilon: ValidationEpsilonOption = None,
+    delta: DeltaOption = 1e-5,
+    *,
+    options: RunOptions,
+) -> None:
+    """Validate a model on labelled scans, site by site, with head motion removed."""
+    from fedbold_server.federation import planning
+    from fedbold_server.federation.launch import open_run
+
+    home = options.home
+    task = planning.evaluation_task(home, model, planning.validation_terms(epsilon, delta))
+    chosen = names(sites) or planning.sites_that_did_not_train(home, model)
+    carry_out_and_show(open_run(home, task, chosen, name), options)
+
+
+@app.command()
+@option_groups(options=run_options)
+def resume(
+    run: RunArgument,
+    without: Annotated[
+        str | None, typer.Option(help="Go on without these sites, such as UM,KKI.")
+    ] = None,
+    new_plan: Annotated[
+        bool, typer.Option("--new-plan", help="Go on under a new plan, which sites approve anew.")
+    ] = False,
+    *,
+    options: RunOptions,
+) -> None:
+    """Go on with a stopped run from its last finished round."""
+    from fedbold_server.federation.launch import resume_run
+
+    found = resume_run(options.home, options.home.runs.find(run), names(without), new_plan)
+    carry_out_and_show(found, options)
+
+
+@app.command()
+def report(
+    run: RunArgument,
+    out: Annotated[Path, typer.Option(help="A new file for the page, such as study.html.")],
+    home: HomeOption = None,
+) -> None:
+    """Write a finished run's report: its sites, privacy terms, results and methods."""
+    from fedbold_common.files import require_new_file
+    from fedbold_server.home import CoordinatorHome
+    from fedbold_server.report import write_study_report
+
+    coordinator = CoordinatorHome.open(home)
+    require_new_file(out)
+    write_study_report(coordinator, coordinator.runs.find(run), out)
+    print(out)
+
+
+def carry_out_and_show(run: "FederatedRun", options: RunOptions) -> None:
+    from fedbold_common.models.model_file import Model
+    from fedbold_common.protocol.processes import interrupt_on_terminate
+    from fedbold_server.federation.launch import carry_out
+    from fedbold_server.federation.server_app import Watch
+
+    plan = run.plan
+    facts: dict[str, object] = {"run": run.id, "plan": plan.sha256, "plan_file": str(run.plan_path)}
+    tell(f"Run {run.id} has the plan {plan.sha256}")
+    for stage in plan.stages if len(plan.stages) > 1 else ():
+        tell(f"  {stage.task.kind}: {', '.join(stage.sites)}")
+    tell(f"Each of {', '.join(plan.names)} approves it: site-client approve {plan.sha256}")
+    if options.plan_only:
+        print_json(facts) if options.as_json else print(run.plan_path)
+        return
+
+    interrupt_on_terminate()
+    model = carry_out(options.home, run, Watch(tell, patience=options.wait))
+    if isinstance(model, Model):
+        _show_model(run, model, options, facts)
+    else:
+        print_json(facts | {"result": model.value})
+
+
+def _show_model(
+    run: "FederatedRun", model: "Model", options: RunOptions, facts: dict[str, object]
+) -> None:
+    from fedbold_common.models.describe import describe_card
+    from fedbold_common.terminal import print_table
+    from fedbold_server.federation.launch import execution_of
+    from fedbold_server.report import RESULTS_HEADER, result_rows, write_study_report
+
+    results = [each.figures for each in execution_of(options.home, run).validation()]
+    write_study_report(options.home, run, run.report_path)
+    if trained := [each.site.name for each in results if each.subjects == "training"]:
+        tell(f"{', '.join(trained)} trained the model, so their figures are not on its card.")
+    if options.as_json:
+        facts |= {"sha256": model.sha256, "card": model.card.model_dump(mode="json")}
+        by_site = [each.model_dump(mode="json") for each in results]
+        print_json(facts | {"by_site": by_site, "report": str(run.report_path)})
+        return
+    for heading, text in describe_card(model.card):
+        print(f"{heading}: {text}")
+    if results:
+        print()
+        print_table(RESULTS_HEADER, result_rows(results))
+        print()
+    if name := run.plan.publish_as:
+        print(published_line(options.home.registry, name, model.sha256))
+    print(f"Report: {run.report_path}")
