@@ -19,7 +19,7 @@ from fedbold_common.data.arrays import label_with
 from fedbold_common.data.atlases import map_cohort
 from fedbold_common.data.cohort import Atlas, LabelledCohort
 from fedbold_common.data.quality.findings import fit_warnings
-from fedbold_common.encoders.lookup import plugins_named
+from fedbold_common.encoders.lookup import allow_plugins, encoder_type, plugins_named
 from fedbold_common.errors import FedboldError
 from fedbold_common.learning.adaptation import AdaptOptions, adapt
 from fedbold_common.learning.training import TrainingOptions, train
@@ -217,7 +217,10 @@ class SourceFreeClassifier(FittedClassifier):
                 "as `plugin`."
             )
         negative, positive = classes_of(card.classes)
-        self = cls(card.encoder, atlas=card.atlas, positive=positive, settings=card.settings)
+        with allow_plugins(card.encoder):
+            constants = encoder_type(card.encoder).settings_type.constants
+        settings = {name: each for name, each in card.settings.items() if name not in constants}
+        self = cls(card.encoder, atlas=card.atlas, positive=positive, settings=settings)
         self.recipe = card.recipe
         # An adapted card has no privacy terms, and a clone must not train without noise for that.
         if terms := card.privacy:

@@ -91,6 +91,16 @@ def require_recipe(name: str, recipe: Recipe) -> None:
         )
 
 
+def require_offered(name: str, settings: Mapping[str, object]) -> None:
+    """Refuse a constant among the settings that a user gives."""
+    kind = encoder_type(name).settings_type
+    if fixed := sorted(kind.constants & settings.keys()):
+        raise FedboldError(
+            f"The {name} encoder takes no value for {', '.join(fixed)}, which it holds constant. "
+            f"Its settings are {', '.join(kind.offered())}."
+        )
+
+
 def make_encoder(
     name: str, regions: int, settings: Mapping[str, object] | None = None, device: str = "auto"
 ) -> Encoder:
@@ -103,7 +113,7 @@ def make_encoder(
         where = ".".join(map(str, first["loc"]))
         raise FedboldError(
             f"Bad setting{f' {where!r}' if where else 's'} for the {name} encoder: "
-            f"{first['msg']}. Its settings are {', '.join(kind.settings_type.model_fields)}."
+            f"{first['msg']}. Its settings are {', '.join(kind.settings_type.offered())}."
         ) from error
     return kind(regions, checked, pick_device(device, kind.prefers_gpu))
 

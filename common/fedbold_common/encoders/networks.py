@@ -46,6 +46,8 @@ _WITH_COMPONENTS = {"filter_power_with_noise": 0.0, "smoothing_with_noise": 1.5}
 class NetworkSettings(EncoderSettings):
     """Pretraining sets `networks` and `components`. With no networks, the head reads everything."""
 
+    constants = EncoderSettings.constants | {"weakest_network_weight"}
+
     networks: int = Field(default=0, ge=0, le=128)
     components: int = Field(default=0, ge=0, le=128)
     weakest_network_weight: float = Field(default=1.6, ge=0.1, le=10)

@@ -1,6 +1,6 @@
 """The settings that every encoder has: how its models adapt. A model's card records them all."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
@@ -19,6 +19,18 @@ class EncoderSettings(Record):
     A step works harder the more privacy noise the head has. Each `*_half_noise` is the card's
     `head_noise` at which the matching `*_with_noise` term has half of its effect.
     """
+
+    constants: ClassVar[frozenset[str]] = frozenset(
+        {
+            *("filter_power", "filter_power_with_noise", "filter_half_noise"),
+            *("direction_gain", "direction_gain_with_noise", "most_excess_variance", "full_site"),
+            *("mfe_epochs", "largest_gain_step", "gain_decay"),
+            *("smoothing", "smoothing_with_noise", "smoothing_half_noise"),
+            *("smoothing_whitening", "most_neighbours"),
+            *("separation", "separation_half_noise"),
+        }
+    )
+    """The fields that no user sets. They are on the card so that its answers never change."""
 
     steps: tuple[StepName, ...] = Field(default=("centre", "filter", "mfe", "smooth"), max_length=8)
 
@@ -48,3 +60,8 @@ class EncoderSettings(Record):
     separation_half_noise: float = Field(default=0.008, gt=0)
 
     ridge_penalty: float = Field(default=1.5, ge=0.01, le=1e6)
+
+    @classmethod
+    def offered(cls) -> list[str]:
+        """The names of the settings that a user may give."""
+        return [name for name in cls.model_fields if name not in cls.constants]

@@ -10,6 +10,7 @@ from fedbold_common.encoders.lookup import (
     default_encoder,
     encoder_type,
     make_encoder,
+    require_offered,
     require_recipe,
 )
 from fedbold_common.encoders.networks import (
@@ -56,6 +57,7 @@ def pretraining_task(
     if epsilon is not None and not noised:
         raise FedboldError("This pretraining adds no noise, so it has no epsilon. Leave that out.")
     epsilon = PRETRAINING_EPSILON if epsilon is None else epsilon
+    require_offered(encoder, settings or {})
     chosen = kind.recipe_settings(recipe) | dict(settings or {})
     made = make_encoder(encoder, atlas.size, chosen, "cpu")
     layers = not private or recipe == "paper"

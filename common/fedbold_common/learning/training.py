@@ -11,6 +11,7 @@ from fedbold_common.encoders.lookup import (
     default_encoder,
     encoder_type,
     make_encoder,
+    require_offered,
     require_recipe,
     settings_of,
 )
@@ -78,6 +79,7 @@ class TrainingOptions:
 
     def __post_init__(self) -> None:
         require_recipe(self.encoder_name, self.recipe)
+        require_offered(self.encoder_name, self.settings)
         if self.private and (self.recipe == "paper" or self.epochs is not None):
             raise FedboldError(
                 "`recipe=paper` and `epochs` train the whole network, which has no privacy "

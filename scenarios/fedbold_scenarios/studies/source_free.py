@@ -8,7 +8,12 @@ import numpy as np
 
 from fedbold_common.arrays import Arrays
 from fedbold_common.data.cohort import Cohort, LabelledCohort
-from fedbold_common.encoders.lookup import encoder_type, make_encoder, plugins_named
+from fedbold_common.encoders.lookup import (
+    encoder_type,
+    make_encoder,
+    plugins_named,
+    require_offered,
+)
 from fedbold_common.errors import FedboldError
 from fedbold_common.learning.adaptation import AdaptationResult, AdaptOptions, SiteKnowledge, adapt
 from fedbold_common.learning.prediction import predict_unadapted
@@ -71,6 +76,7 @@ class SourceFreePredictor:
         encoder = self._training_options(method).encoder_name
         regions = self.sites.cohort(task.target).atlas.size
         changes = {} if self._plugin(method, 0) else method.adaptation_settings
+        require_offered(encoder, changes)
         make_encoder(encoder, regions, method.settings | changes, self.device)
         self._covariates(method, task)
         return [] if method.pretraining == "none" else self._pretraining_sites(method, task)

@@ -12,6 +12,8 @@ class ConnectomeSettings(NetworkSettings):
     noise. The target adds no noise, so it shrinks less and keeps more detail.
     """
 
+    constants = NetworkSettings.constants | {"rescale_views", "least_eigenvalue"}
+
     source_shrinkage: float = Field(default=0.93, ge=0.05, le=0.99)
     target_shrinkage: float = Field(default=0.7, ge=0.05, le=0.99)
     rescale_views: bool = False

@@ -15,6 +15,8 @@ from fedbold_common.models.card import Recipe
 class GraphSettings(NetworkSettings):
     """The defaults are the default recipe's network. docs/graph-encoder.md explains each."""
 
+    constants = NetworkSettings.constants | {"mfe_batch_size", "mfe_full_steps"}
+
     whitening: float = Field(default=0.35, ge=0, le=0.5)
     edges: Literal["positive", "strongest"] = "positive"
     layers: Literal["side_by_side", "stacked"] = "side_by_side"
