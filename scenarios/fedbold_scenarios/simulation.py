@@ -3,16 +3,15 @@
 encoder = simulate(pretraining_task("connectome", atlas), {"NYU": nyu, "UM": um, "USM": usm})
 """
 
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from fedbold_client.federation.approvals import approve
 from fedbold_client.federation.plan_data import DataSource
 from fedbold_client.federation.site import Site, client_app
 from fedbold_client.home import SiteHome
 from fedbold_client.home.peers import PeerList
+from fedbold_common import files
 from fedbold_common.data.atlases import map_cohort
 from fedbold_common.data.cohort import Atlas, LabelledCohort
 from fedbold_common.data.messages import about
@@ -73,8 +72,7 @@ def simulate(
     sources = {name: _source(name, data, atlas) for name, data in cohorts.items()}
     # A folder's name may hold what a site's name cannot.
     aliases = {name: name if is_site_name(name) else f"site.{n}" for n, name in enumerate(cohorts)}
-    with tempfile.TemporaryDirectory(prefix="fedbold-") as temporary:
-        root = Path(temporary)
+    with files.scratch_folder() as root:
         homes = {name: SiteHome(root / str(number)) for number, name in enumerate(cohorts)}
         plan = new_plan(
             task, [home.keys.create(aliases[name]).public for name, home in homes.items()]
