@@ -247,8 +247,8 @@ def test_an_unapproved_or_altered_plan_gets_no_answer(live):
     weaker = pretraining_task("connectome", ATLAS, epsilon=5, colluding_sites=1)
     others = [
         new_plan(plan.stages[0].task, [a, b, d]),
-        plan.model_copy(update={"task": weaker}),
-        plan.model_copy(update={"participants": (a, b, c, d)}),
+        new_plan(weaker, [a, b, c]).model_copy(update={"run": plan.run}),
+        new_plan(plan.stages[0].task, [a, b, c, d]).model_copy(update={"run": plan.run}),
     ]
     state = pack(plan.stages[0].task.job(plan.contributors).start())
 
