@@ -12,8 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fedbold._data import Scans, as_cohort, warn_of
 from fedbold._fitted import FittedClassifier
-from fedbold._labels import classes_of, require_known_positive
-from fedbold._library import budget_of, library_call, seed_of
+from fedbold._library import budget_of, classes_of, library_call, require_known_positive, seed_of
 from fedbold._target import AdaptedTarget, control_ids, knowledge
 from fedbold_common.data.arrays import label_with
 from fedbold_common.data.atlases import map_cohort
@@ -25,7 +24,7 @@ from fedbold_common.learning.adaptation import AdaptOptions, adapt
 from fedbold_common.learning.training import TrainingOptions, train
 from fedbold_common.models.card import Recipe
 from fedbold_common.models.model_file import Model
-from fedbold_common.privacy.terms import DEFAULT_DELTA
+from fedbold_common.privacy.accounting import DEFAULT_DELTA
 
 Epsilon = float | Literal["auto"] | None
 

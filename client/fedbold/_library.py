@@ -1,10 +1,14 @@
-"""Call the library on behalf of the public API."""
+"""Translate the estimator's parameters and classes to the library's, and back."""
 
+import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+
+from fedbold_common.data.cohort import Classes
 from fedbold_common.encoders.lookup import allow_plugins, plugins_named
 from fedbold_common.errors import FedboldError
 
@@ -42,3 +46,24 @@ def library_call(encoder: str | None, settings: Mapping[str, Any] | None = None)
         for theirs, ours in _OUR_NAMES.items():
             error.args = (str(error).replace(theirs, ours),)
         raise
+
+
+def require_known_positive(classes: np.ndarray, positive: object) -> None:
+    """ABIDE codes patients as 1 and controls as 2, so sorted order would get them backwards."""
+    if positive is None and classes.tolist() not in ([0, 1], [-1, 1]):
+        first, second = classes.tolist()
+        raise FedboldError(
+            f"A prevalence or controls need to know who the patients are, and the labels are "
+            f"{first!r} and {second!r}. Give the estimator `positive`, and fit it again."
+        )
+
+
+def classes_of(named: Classes) -> tuple[Any, Any]:
+    """The negative and the positive label: numbers or booleans where both spell one, else words."""
+    words = named.negative, named.positive
+    try:
+        negative, positive = (json.loads(word.lower()) for word in words)
+    except ValueError:
+        return words
+    numbers = all(isinstance(each, int | float) for each in (negative, positive))
+    return (negative, positive) if numbers else words

@@ -25,7 +25,7 @@ from fedbold_common.data.options import LabelOptions
 from fedbold_common.errors import FedboldError
 from fedbold_common.evaluation import metrics
 from fedbold_common.evaluation.covariates import Covariate, assess_covariate, assess_together
-from fedbold_common.evaluation.metrics import LEAST_CLASS_SIZE
+from fedbold_common.evaluation.metrics import MIN_CLASS_SIZE
 from fedbold_common.models.class_names import are_reversed
 
 
@@ -191,10 +191,10 @@ def _warnings(
             f"Every labelled subject is {'positive' if truth[0] else 'negative'}, so AUC and "
             "balanced accuracy are undefined. They need subjects of both classes."
         )
-    elif smaller < LEAST_CLASS_SIZE:
+    elif smaller < MIN_CLASS_SIZE:
         warnings.append(
             f"The smaller class has only {smaller} of the labelled subjects. Below "
-            f"{LEAST_CLASS_SIZE}, the figures are less certain than their intervals suggest."
+            f"{MIN_CLASS_SIZE}, the figures are less certain than their intervals suggest."
         )
     if trained and are_reversed(classes, trained):
         warnings.append(

@@ -11,7 +11,7 @@ import pyarrow.parquet
 
 from fedbold_common import files
 from fedbold_common.errors import FedboldError
-from fedbold_common.spreadsheets import csv_bytes
+from fedbold_common.table_output import csv_bytes
 
 PREDICTIONS = "predictions"
 CONTRIBUTIONS = "contributions"

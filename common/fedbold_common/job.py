@@ -16,11 +16,10 @@ from fedbold_common.arrays import Arrays, ArraySpec, Layout, require_layout
 from fedbold_common.data.cohort import Cohort, LabelledCohort, Subject
 from fedbold_common.errors import FedboldError
 from fedbold_common.models.card import Contributor
-from fedbold_common.privacy.accounting import mu_squared_of
+from fedbold_common.privacy.accounting import PrivacyTerms, mu_squared_of
 from fedbold_common.privacy.mechanism import Sum, add_noise
-from fedbold_common.privacy.terms import PrivacyTerms
 from fedbold_common.progress import Progress, silent
-from fedbold_common.threads import in_threads
+from fedbold_common.resources import in_threads
 
 SiteData = Cohort | LabelledCohort
 Result = TypeVar("Result", covariant=True)

@@ -18,8 +18,8 @@ IMAGES = {
     **{f"schaefer{size}x7": f"schaefer{size}x7MNI.nii.gz" for size in (100, 200, 400)},
 }
 _STEP_MM = 2
-_LEAST_POINTS = 3
-_MOST_POINTS = 100
+_MIN_POINTS = 3
+_MAX_POINTS = 100
 _CUT_MM = 12
 
 
@@ -33,14 +33,14 @@ def piece_table(folder: Path) -> bytes:
 
     # A large piece is cut into cubes, so that its centroid says where all of it lies.
     _, piece, counts = np.unique(regions, axis=0, return_inverse=True, return_counts=True)
-    cubes = (points // _CUT_MM).astype(int) * (counts[piece] > _MOST_POINTS)[:, None]
+    cubes = (points // _CUT_MM).astype(int) * (counts[piece] > _MAX_POINTS)[:, None]
     pieces, piece, counts = np.unique(
         np.hstack([regions, cubes]), axis=0, return_inverse=True, return_counts=True
     )
     centroids = np.column_stack([np.bincount(piece, axis) / counts for axis in points.T])
     rows = np.column_stack([centroids.round(), counts * _STEP_MM**3, pieces[:, : len(KNOWN)]])
     # Slivers are most of the rows and little of the volume. No region may vanish with them.
-    kept = counts >= _LEAST_POINTS
+    kept = counts >= _MIN_POINTS
     for column in pieces.T[: len(KNOWN)]:
         kept |= ~np.isin(column, column[kept])
     lines = [["x", "y", "z", "mm3", *(known.name for known in KNOWN)], *rows[kept].astype(int)]

@@ -24,7 +24,7 @@ from fedbold_common.cli import (
 )
 from fedbold_common.data.options import ScanOptions
 from fedbold_common.errors import FedboldError
-from fedbold_common.terminal import print_table
+from fedbold_common.table_output import print_table
 
 commands = typer.Typer()
 

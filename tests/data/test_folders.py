@@ -11,8 +11,8 @@ from scipy.io import savemat
 
 from fedbold_common.data.folders.names import parse_name
 from fedbold_common.data.options import ScanOptions
+from fedbold_common.data.quality.duplicates import duplicates, require_distinct
 from fedbold_common.data.quality.outliers import outliers
-from fedbold_common.data.quality.repeats import duplicates, require_distinct
 from fedbold_common.data.scans import read_cohort
 from fedbold_common.errors import FedboldError
 

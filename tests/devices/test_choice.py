@@ -3,7 +3,7 @@ import logging
 import pytest
 import torch
 
-from fedbold_common import memory
+from fedbold_common import resources
 from fedbold_common.data.cohort import Subject
 from fedbold_common.encoders import devices
 from fedbold_common.encoders.connectome.edges import edge_features
@@ -61,7 +61,7 @@ def test_an_unknown_device_is_refused(name):
 
 def test_a_cohort_that_cannot_fit_is_refused_with_its_need(monkeypatch, tmp_path):
     (tmp_path / "limit").write_text(f"{8 * 10**9}\n")
-    monkeypatch.setattr(memory, "_CONTAINER_LIMIT", tmp_path / "limit")
+    monkeypatch.setattr(resources, "_CONTAINER_LIMIT", tmp_path / "limit")
     subjects = [Subject("", (torch.zeros(10, 1000).numpy(),))] * 2000
     with pytest.raises(
         FedboldError, match=r"2,000 subjects.* 12\.0 GB of memory, and [0-7]\.\d GB"

@@ -36,8 +36,7 @@ from fedbold_common.arrays import pack
 from fedbold_common.data.cohort import Atlas
 from fedbold_common.data.scans import read_cohort
 from fedbold_common.learning.pretraining import pretraining_task
-from fedbold_common.privacy.accounting import epsilon_of, mu_squared_of
-from fedbold_common.privacy.terms import PrivacyTerms
+from fedbold_common.privacy.accounting import PrivacyTerms, epsilon_of, mu_squared_of
 from fedbold_common.protocol.enrolment import SILENCE_SECONDS, MembershipProof, split_address
 from fedbold_common.protocol.errors import RunStoppedError
 from fedbold_common.protocol.messages import Request

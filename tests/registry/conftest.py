@@ -18,7 +18,7 @@ from fedbold_client.trust import TrustedRegistry
 from fedbold_common.data.cohort import Atlas, Classes
 from fedbold_common.models.card import Card
 from fedbold_common.models.model_file import Model
-from fedbold_common.privacy.terms import PrivacyTerms
+from fedbold_common.privacy.accounting import PrivacyTerms
 from fedbold_server.registry import Registry
 
 

@@ -10,7 +10,7 @@ from fedbold_client.report import glass_brain, write_run_report
 from fedbold_common.data.atlases import known_atlas, region_centroids
 from fedbold_common.data.cohort import Atlas, Classes, Exclusion
 from fedbold_common.models.card import Contributor, Validation
-from fedbold_common.privacy.terms import PrivacyTerms
+from fedbold_common.privacy.accounting import PrivacyTerms
 
 MARKUP = [
     "<script>alert(1)</script>",

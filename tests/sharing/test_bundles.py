@@ -138,6 +138,6 @@ def test_signed_nonsense_is_refused(peers):
 
 
 def test_too_many_rows_are_refused_before_they_are_read(peers, monkeypatch):
-    monkeypatch.setattr(bundle_module, "_MOST_VALUES", 1200)
+    monkeypatch.setattr(bundle_module, "_MAX_VALUES", 1200)
     with pytest.raises(BundleError, match="too many for a bundle, which holds 10"):
         open_bundle(SiteHome(peers.homes["B"]), peers.bundle)

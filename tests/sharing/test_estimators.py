@@ -12,10 +12,21 @@ from fedbold_common.errors import FedboldError
 from fedbold_common.sharing import three_way
 from fedbold_common.sharing.features import pearson_edges, tangent_edges
 from fedbold_common.sharing.jda import JDA, TCA
-from fedbold_common.sharing.methods import METHODS, make_estimator, run_method
+from fedbold_common.sharing.methods import (
+    METHODS,
+    default_features,
+    fit_predict,
+    make_estimator,
+    site_features,
+)
 from fedbold_common.sharing.propagation import propagate, transitions
 from fedbold_common.sharing.three_way import ThreeWayJDA
 from fedbold_scenarios.synthetic import SyntheticSite, simulate
+
+
+def run_method(name, source, labels, target, settings=None):
+    source, target = (site_features(edges, default_features(name)) for edges in (source, target))
+    return fit_predict(make_estimator(name, settings), source, labels, target)
 
 
 def site(name, **settings):

@@ -4,7 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from fedbold_client.cli import app as site_client
-from fedbold_common.terminal import print_table
+from fedbold_common.table_output import print_table
 from fedbold_server.cli import app as coordinator
 
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from fedbold_client.predictions import read_predictions, write_predictions
-from fedbold_common import memory
+from fedbold_common import resources
 from fedbold_common.data.scans import read_cohort
 from fedbold_common.errors import FedboldError
 
@@ -53,7 +53,7 @@ def test_predictions_keep_their_values_and_types(tmp_path):
 
 
 def test_a_folder_that_cannot_fit_is_refused_after_its_first_subject(site_folders, monkeypatch):
-    monkeypatch.setattr(memory, "free_memory", lambda: 10**9)
+    monkeypatch.setattr(resources, "free_memory", lambda: 10**9)
     read = []
     with pytest.raises(FedboldError, match=r"24 subjects .* 11\.5 GB of memory, and 1\.0 GB"):
         read_cohort(site_folders / "A", progress=lambda *done: read.append(done), edge_copies=10**6)

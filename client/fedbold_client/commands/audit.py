@@ -11,7 +11,7 @@ from fedbold_client.options import optional_label_options, scan_options, tell_ab
 from fedbold_common.cli import DataArgument, JsonOption, option_groups, print_json, progress_bars
 from fedbold_common.data.options import LabelOptions, ScanOptions
 from fedbold_common.errors import FedboldError
-from fedbold_common.terminal import print_table
+from fedbold_common.table_output import print_table
 
 if TYPE_CHECKING:
     from fedbold_common.learning.privacy.audit import Audit

@@ -133,7 +133,7 @@ def pin(
 ) -> None:
     """Pin other sites' identities, which their operators sent you directly."""
     from fedbold_common.protocol.peer import Peer
-    from fedbold_common.terminal import print_table
+    from fedbold_common.table_output import print_table
 
     site = site_home(home)
     for peer in [Peer.from_line(line) for line in identities or ()]:

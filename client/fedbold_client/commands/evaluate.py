@@ -27,7 +27,7 @@ def evaluate(
     from fedbold_client.evaluation import evaluate_run
     from fedbold_client.evaluation_format import EVALUATION
     from fedbold_client.report.evaluation_text import notes, tables
-    from fedbold_common.terminal import print_table
+    from fedbold_common.table_output import print_table
 
     names = [name.strip() for given in covariates or () for name in given.split(",")]
     evaluation = evaluate_run(run, labels, [name for name in names if name])

@@ -56,7 +56,7 @@ def extract(
 ) -> None:
     """Turn preprocessed images into region time series."""
     from fedbold_common.data import extraction
-    from fedbold_common.terminal import print_table
+    from fedbold_common.table_output import print_table
 
     with progress_bars() as progress:
         runs = extraction.extract(images, out, options, progress)

@@ -23,7 +23,7 @@ from fedbold_common.cli import (
 from fedbold_common.data.options import LabelOptions, ScanOptions
 from fedbold_common.decisions import Costs
 from fedbold_common.errors import FedboldError
-from fedbold_common.terminal import print_table
+from fedbold_common.table_output import print_table
 
 app = typer.Typer()
 

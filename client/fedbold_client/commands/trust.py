@@ -57,7 +57,7 @@ def models(
 def _print_overview(overview: "Overview", as_json: bool) -> None:
     from pydantic_core import to_jsonable_python
 
-    from fedbold_common.terminal import print_table
+    from fedbold_common.table_output import print_table
 
     if overview.notice:
         tell(overview.notice)
@@ -103,7 +103,7 @@ def _print_model(
 ) -> None:
     from fedbold_common.models.describe import describe_card
     from fedbold_common.protocol.registry_format import HISTORY_HEADER
-    from fedbold_common.terminal import print_table
+    from fedbold_common.table_output import print_table
 
     if verified.notice:
         tell(verified.notice)

@@ -7,8 +7,7 @@ from fedbold_common.data.cohort import Classes
 from fedbold_common.errors import FedboldError
 from fedbold_common.models.card import Description
 from fedbold_common.models.describe import printable
-from fedbold_common.privacy.accounting import epsilon_of, worst_case_auc
-from fedbold_common.privacy.terms import PrivacyTerms
+from fedbold_common.privacy.accounting import PrivacyTerms, epsilon_of, worst_case_auc
 from fedbold_common.protocol.peer import Peer
 from fedbold_common.protocol.plan import HELD_OUT_ONE_IN, Plan, Turn
 

@@ -18,7 +18,7 @@ from fedbold_common.protocol.enrolment import RELEASE_HEADER, Kit
 from fedbold_common.protocol.plan import RELEASE
 
 # What Flower's authentication tolerates, in seconds.
-_MOST_AHEAD, _MOST_BEHIND = 5, 300
+_MAX_AHEAD, _MAX_BEHIND = 5, 300
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ def _release(theirs: str) -> str:
 def _clock(their_date: str) -> str:
     # The header is cut to whole seconds, and is up to a second old.
     ahead = (datetime.now(UTC) - parsedate_to_datetime(their_date)).total_seconds() - 1
-    if not -_MOST_BEHIND < ahead < _MOST_AHEAD:
+    if not -_MAX_BEHIND < ahead < _MAX_AHEAD:
         raise FedboldError(
             f"This machine's clock is {abs(ahead):.0f} s {'ahead of' if ahead > 0 else 'behind'} "
             "the coordinator's, so Flower refuses it. Turn on NTP on both."

@@ -22,8 +22,12 @@ from fedbold_client.identity import KeyStore
 from fedbold_client.trust import TrustedRegistry
 from fedbold_common import files
 from fedbold_common.errors import FedboldError
-from fedbold_common.privacy.accounting import epsilon_of, mu_squared_of, privacy_terms
-from fedbold_common.privacy.terms import DEFAULT_DELTA
+from fedbold_common.privacy.accounting import (
+    DEFAULT_DELTA,
+    epsilon_of,
+    mu_squared_of,
+    privacy_terms,
+)
 from fedbold_common.records import now
 
 _MAX_NOTE_LENGTH = 200

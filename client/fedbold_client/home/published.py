@@ -13,8 +13,7 @@ from fedbold_client.home.ledger_format import Debit
 from fedbold_client.trust import SignedCard
 from fedbold_common.encoder_names import BUILT_IN_ENCODERS
 from fedbold_common.models.card import Ancestor, Contributor
-from fedbold_common.privacy.accounting import epsilon_of, mu_squared_of
-from fedbold_common.privacy.terms import DEFAULT_DELTA
+from fedbold_common.privacy.accounting import DEFAULT_DELTA, epsilon_of, mu_squared_of
 
 _TASKS = {"encoder": "pretrain", "source": "train"}
 _WORDS = {"pretrain": "pretraining", "train": "training", "evaluate": "validation"}

@@ -16,8 +16,7 @@ from fedbold_client.home.log import Entry
 from fedbold_client.home.policy import Policy
 from fedbold_common.errors import FedboldError
 from fedbold_common.pages import write_page
-from fedbold_common.privacy.accounting import epsilon_of, mu_squared_of
-from fedbold_common.privacy.terms import DEFAULT_DELTA, PrivacyTerms
+from fedbold_common.privacy.accounting import DEFAULT_DELTA, PrivacyTerms, epsilon_of, mu_squared_of
 from fedbold_common.protocol.plan import Plan
 
 _PLAN = re.compile(r"plan ([0-9a-f]{12})")

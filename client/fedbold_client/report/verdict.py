@@ -8,7 +8,7 @@ import numpy as np
 
 from fedbold_client.evaluation_format import Adjusted, CovariateFigures, Evaluation
 from fedbold_client.predictions import SubjectTable
-from fedbold_common.evaluation.metrics import LEAST_CLASS_SIZE
+from fedbold_common.evaluation.metrics import MIN_CLASS_SIZE
 from fedbold_common.models.card import Card
 from fedbold_common.models.describe import figure_cells
 from fedbold_common.pages import count, percent, span
@@ -88,10 +88,10 @@ def _unchecked(card: Card, doubts: list[str]) -> Verdict:
 
 def _judge_accuracy(card: Card, evaluation: Evaluation, doubts: list[str]) -> Verdict:
     interval = evaluation["auc_interval"]
-    if not interval or min(evaluation["positives"], evaluation["negatives"]) < LEAST_CLASS_SIZE:
+    if not interval or min(evaluation["positives"], evaluation["negatives"]) < MIN_CLASS_SIZE:
         few = (
             f"The labels cover {evaluation['positives']} positive and {evaluation['negatives']} "
-            f"negative subjects. Judging a model takes at least {LEAST_CLASS_SIZE} of each, so "
+            f"negative subjects. Judging a model takes at least {MIN_CLASS_SIZE} of each, so "
             "the figures below may be far from the truth."
         )
         return Verdict(

@@ -14,7 +14,7 @@ from fedbold_common.sharing.features import edge_count, pearson_edges
 
 _METADATA_KEY = b"fedbold"
 _ROWS_AT_ONCE = 64
-_MOST_VALUES = MAX_BUNDLE_BYTES // 5
+_MAX_VALUES = MAX_BUNDLE_BYTES // 5
 """Four bytes each, with room for Parquet's own."""
 
 
@@ -84,8 +84,8 @@ def _schema(atlas: Atlas) -> pyarrow.Schema:
 
 
 def _require_within_limit(subjects: int, atlas: Atlas) -> None:
-    if max(subjects, 1) * edge_count(atlas) > _MOST_VALUES:
+    if max(subjects, 1) * edge_count(atlas) > _MAX_VALUES:
         raise BundleError(
             f"{subjects:,} subjects with {atlas.size} regions are too many for a bundle, which "
-            f"holds {_MOST_VALUES // edge_count(atlas):,}. Share fewer subjects or regions."
+            f"holds {_MAX_VALUES // edge_count(atlas):,}. Share fewer subjects or regions."
         )

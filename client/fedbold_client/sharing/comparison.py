@@ -11,9 +11,9 @@ import numpy as np
 from fedbold_client.home import SiteHome
 from fedbold_client.predictions import read_predictions, write_predictions
 from fedbold_client.run_folder import REPORT, SUMMARY, read_summary, versions
-from fedbold_client.sharing.answering import answer_site
 from fedbold_client.sharing.bundle import Bundle
 from fedbold_client.sharing.envelope import unseal
+from fedbold_client.sharing.fitting import fit_site
 from fedbold_client.sharing.report import write_report
 from fedbold_client.sharing.scores import SOURCE_FREE, Columns, agreement, column, score_columns
 from fedbold_client.site_files import SiteFiles
@@ -83,8 +83,8 @@ def compare_site(
     adjust = parse_adjust(options.adjust)
     site_files = replace(options.site_files, labels=options.labels)
     known, _ = site_files.read(data, options.scans, cohort, adjust)
-    answered = answer_site(estimators, bundle, cohort, adjust, known, progress)
-    columns = answered.columns | source_free
+    results = fit_site(estimators, bundle, cohort, adjust, known, progress)
+    columns = results.columns | source_free
     three_way = estimators[THREE_WAY]
     with bundle_path.open("rb") as file:
         bundle_hash = hashlib.file_digest(file, "sha256").hexdigest()
@@ -107,8 +107,8 @@ def compare_site(
         "model": run and run.model.model_dump(mode="json"),
         "settings": {name: _settings(name, each) for name, each in estimators.items()},
         "thresholds": {"alpha": three_way.alpha_, "beta": three_way.beta_},
-        "rounds": answered.rounds,
-        "converged": answered.converged,
+        "rounds": results.rounds,
+        "converged": results.converged,
         "adjust": adjust,
         "prevalence": prevalence,
         "scanners": sorted(set(columns["scanner"])),
@@ -120,11 +120,11 @@ def compare_site(
         "exclusions": [asdict(each) for each in cohort.exclusions],
         "warnings": [
             *cohort.warnings,
-            *answered.warnings,
+            *results.warnings,
             *_warnings(columns, bundle.classes, codings),
         ],
         "notes": [
-            *answered.notes,
+            *results.notes,
             *[_HALF_ARE_PATIENTS] * (not stated),
         ],
     }

@@ -18,7 +18,7 @@ from fedbold_common.data.scans import read_cohort
 from fedbold_common.errors import FedboldError
 from fedbold_common.progress import Progress, silent
 from fedbold_common.protocol.peer import Peer
-from fedbold_common.sharing.base import LEAST_PER_CLASS
+from fedbold_common.sharing.base import MIN_PER_CLASS
 from fedbold_common.sharing.features import edge_count, regions_used
 
 
@@ -89,9 +89,9 @@ def prepare_export(
     labelled = label_cohort(read_cohort(data, scans or ScanOptions(), progress=progress), labels)
     size, positives = len(labelled.labels), int(labelled.labels.sum())
     home.policy.require_cohort_size(size)
-    if min(positives, size - positives) < LEAST_PER_CLASS:
+    if min(positives, size - positives) < MIN_PER_CLASS:
         raise FedboldError(
             f"{labels.table} gives {positives} positive and {size - positives} negative subjects, "
-            f"and a bundle needs {LEAST_PER_CLASS} of each. Check --label-column and --positive."
+            f"and a bundle needs {MIN_PER_CLASS} of each. Check --label-column and --positive."
         )
     return Export(home, out, sender, recipient, labelled)

@@ -7,9 +7,9 @@ from typing import Any
 from fedbold_common.data.cohort import Cohort
 from fedbold_common.data.labels import attach_labels, labels_without_scan, read_labels
 from fedbold_common.data.options import LabelOptions, ScanOptions
+from fedbold_common.data.quality.duplicates import duplicates
 from fedbold_common.data.quality.findings import ModelFacts, fit_warnings
 from fedbold_common.data.quality.outliers import outliers
-from fedbold_common.data.quality.repeats import duplicates
 from fedbold_common.data.scans import Survey, survey
 from fedbold_common.errors import FedboldError
 from fedbold_common.progress import Progress, silent

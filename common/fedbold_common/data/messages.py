@@ -16,11 +16,11 @@ def about(path: Path | str) -> Iterator[None]:
         raise FedboldError(f"{path}: {error}") from error
 
 
-def some(items: Iterable[object], most: int = 8) -> str:
+def some(items: Iterable[object], max_shown: int = 8) -> str:
     """List the first few items, and count the rest."""
     names = [str(item) for item in items]
-    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest
+    rest = f" and {len(names) - max_shown:,} more" if len(names) > max_shown else ""
+    return ", ".join(names[:max_shown]) + rest
 
 
 def counted(count: int, noun: str) -> str:

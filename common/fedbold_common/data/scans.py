@@ -29,12 +29,11 @@ from fedbold_common.data.series.subjects import (
 from fedbold_common.data.tables.ids import sort_key
 from fedbold_common.data.tables.subjects import read_motion
 from fedbold_common.errors import FedboldError
-from fedbold_common.memory import require_memory
 from fedbold_common.progress import Progress, silent
-from fedbold_common.threads import reading_ahead
+from fedbold_common.resources import reading_ahead, require_memory
 
 _DEFAULTS = ScanOptions()
-_MOST_ERRORS_SHOWN = 10
+_MAX_ERRORS_SHOWN = 10
 
 
 @dataclass
@@ -82,7 +81,7 @@ def read_cohort(
     """
     found = survey(path, options, atlas, progress, edge_copies)
     if found.errors or found.cohort is None:
-        shown = found.errors[:_MOST_ERRORS_SHOWN]
+        shown = found.errors[:_MAX_ERRORS_SHOWN]
         if hidden := len(found.errors) - len(shown):
             shown.append(f"`site-client check` lists these and {hidden:,} more.")
         raise FedboldError("\n".join(shown))

@@ -7,7 +7,7 @@ import numpy as np
 from fedbold_common.arrays import Arrays
 from fedbold_common.connectivity import chunks, unit
 from fedbold_common.errors import FedboldError
-from fedbold_common.threads import in_threads
+from fedbold_common.resources import in_threads
 
 HEAD_WEIGHT = "head.weight"
 """Of shape (features,). A source model's logit is `features @ weight + bias`."""

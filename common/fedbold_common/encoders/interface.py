@@ -21,13 +21,12 @@ from fedbold_common.encoders.settings import EncoderSettings
 from fedbold_common.encoders.views import VIEW_NAMES, ViewName, stretches
 from fedbold_common.errors import FedboldError
 from fedbold_common.job import Job
-from fedbold_common.memory import require_memory
 from fedbold_common.models.card import Card, Recipe
 from fedbold_common.models.model_file import Model
 from fedbold_common.privacy.accounting import mu_squared_of
 from fedbold_common.privacy.mechanism import unit_rows
 from fedbold_common.progress import Progress
-from fedbold_common.threads import in_threads
+from fedbold_common.resources import in_threads, require_memory
 
 
 class Encoder(ABC):

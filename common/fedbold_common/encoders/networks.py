@@ -23,7 +23,7 @@ from fedbold_common.job import Job, SiteData, unlabelled
 from fedbold_common.models.card import Card
 from fedbold_common.models.model_file import Model
 from fedbold_common.privacy.mechanism import Sum, shrink_noise, unit_rows
-from fedbold_common.threads import in_threads
+from fedbold_common.resources import in_threads
 
 NETWORKS = "networks"
 """Of shape (regions, networks), with orthonormal columns, strongest first."""

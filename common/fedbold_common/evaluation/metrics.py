@@ -25,7 +25,7 @@ METRIC_NAMES = {
 }
 RESAMPLES = 2000
 CALIBRATION_BINS = 10
-LEAST_CLASS_SIZE = 10
+MIN_CLASS_SIZE = 10
 """Below it, a bootstrap interval is too narrow to lean on."""
 
 Interval = tuple[float, float]

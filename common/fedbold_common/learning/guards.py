@@ -8,10 +8,10 @@ import numpy as np
 
 from fedbold_common.data.atlases import require_same_atlas
 from fedbold_common.data.cohort import Cohort, Subject
-from fedbold_common.data.quality.repeats import duplicates, require_distinct
+from fedbold_common.data.quality.duplicates import duplicates, require_distinct
 from fedbold_common.errors import FedboldError
 
-LEAST_TO_ADAPT = 5
+MIN_TO_ADAPT = 5
 
 
 def require_scans(cohort: Cohort) -> None:
@@ -59,10 +59,10 @@ def require_enough_to_adapt(cohort: Cohort) -> None:
     """Copies of a scan say nothing more about a site, so they count once."""
     require_scans(cohort)
     different = len(cohort) - len({copy for _, copy in duplicates(cohort)})
-    if different < LEAST_TO_ADAPT:
+    if different < MIN_TO_ADAPT:
         copies = " once copies of a scan are set aside" if different < len(cohort) else ""
         raise FedboldError(
-            f"Adaptation needs at least {LEAST_TO_ADAPT} subjects, and has {different}{copies}. "
+            f"Adaptation needs at least {MIN_TO_ADAPT} subjects, and has {different}{copies}. "
             "Adapt on more scans from the same scanner, then give these to `predict`."
         )
 

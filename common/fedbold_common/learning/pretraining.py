@@ -25,8 +25,7 @@ from fedbold_common.learning.guards import require_different_people
 from fedbold_common.learning.tasks import PRETRAINING_EPSILON, PretrainTask
 from fedbold_common.models.card import Contributor, EncoderName, Recipe
 from fedbold_common.models.model_file import Model
-from fedbold_common.privacy.accounting import privacy_terms
-from fedbold_common.privacy.terms import DEFAULT_DELTA
+from fedbold_common.privacy.accounting import DEFAULT_DELTA, privacy_terms
 from fedbold_common.progress import Progress, silent
 
 

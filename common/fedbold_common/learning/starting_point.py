@@ -12,8 +12,7 @@ from fedbold_common.encoders.networks import NetworkEncoder, leading_networks
 from fedbold_common.errors import FedboldError
 from fedbold_common.models.card import Card, EncoderName
 from fedbold_common.models.model_file import Model
-from fedbold_common.privacy.accounting import fewest_colluders, mu_squared_of
-from fedbold_common.privacy.terms import PrivacyTerms
+from fedbold_common.privacy.accounting import PrivacyTerms, fewest_colluders, mu_squared_of
 
 NO_ENCODER = "none"
 """What `--from` takes to leave the registry's encoders alone."""

@@ -19,8 +19,7 @@ from fedbold_common.errors import FedboldError
 from fedbold_common.job import Job
 from fedbold_common.models.card import Card, Contributor, EncoderName, Kind, Recipe
 from fedbold_common.models.model_file import Model
-from fedbold_common.privacy.accounting import mu_squared_of
-from fedbold_common.privacy.terms import PrivacyTerms
+from fedbold_common.privacy.accounting import PrivacyTerms, mu_squared_of
 from fedbold_common.records import Hex32, Record
 
 Sites = tuple[Contributor, ...]

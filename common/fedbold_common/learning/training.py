@@ -25,8 +25,7 @@ from fedbold_common.learning.starting_point import require_starting_point
 from fedbold_common.learning.tasks import default_epsilon
 from fedbold_common.models.card import Card, Contributor, EncoderName, Recipe
 from fedbold_common.models.model_file import Model
-from fedbold_common.privacy.accounting import privacy_terms
-from fedbold_common.privacy.terms import DEFAULT_DELTA
+from fedbold_common.privacy.accounting import DEFAULT_DELTA, privacy_terms
 from fedbold_common.progress import Progress, silent
 
 MIN_PER_CLASS = 2

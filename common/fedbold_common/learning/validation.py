@@ -25,9 +25,8 @@ from fedbold_common.job import Job
 from fedbold_common.learning.adaptation.motion import MotionReadings
 from fedbold_common.models.card import Contributor, Figures, SiteFigures, Subjects, Validation
 from fedbold_common.models.model_file import Model
-from fedbold_common.privacy.accounting import combined
+from fedbold_common.privacy.accounting import PrivacyTerms, combined
 from fedbold_common.privacy.mechanism import Sum
-from fedbold_common.privacy.terms import PrivacyTerms
 
 BINS = 6
 _CLASS_EDGES = ndtri(np.arange(1, BINS) / BINS)

@@ -6,7 +6,7 @@ from pydantic import Field, JsonValue, ValidationError
 
 from fedbold_common.data.cohort import Atlas, Classes
 from fedbold_common.errors import FedboldError
-from fedbold_common.privacy.terms import PrivacyTerms
+from fedbold_common.privacy.accounting import PrivacyTerms
 from fedbold_common.records import Document, Hex32, Record
 
 EncoderName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_.:-]{0,199}$")]

@@ -1,4 +1,4 @@
-"""Privacy budgets.
+"""Privacy budgets, and the guarantee that a plan or a card states.
 
 Every release is a Gaussian mechanism, with mu = sensitivity / noise deviation. The squares of mu
 add exactly, even when one release depends on another, and their sum is that of one Gaussian
@@ -14,12 +14,23 @@ from functools import cache
 from statistics import NormalDist
 
 import numpy as np
+from pydantic import Field
 
 from fedbold_common.errors import FedboldError
-from fedbold_common.privacy.terms import PrivacyTerms
+from fedbold_common.records import Record
 
+DEFAULT_DELTA = 1e-5
 EPSILON_RANGE = (0.01, 100.0)
 DELTA_RANGE = (1e-12, 1e-3)
+
+
+class PrivacyTerms(Record):
+    """Subject-level differential privacy of everything in the file."""
+
+    epsilon: float = Field(gt=0)
+    delta: float = Field(gt=0, lt=1)
+    colluding_sites: int | None = Field(default=None, ge=0)
+    """In a federation, how many sites may pool their noise with the coordinator."""
 
 
 def privacy_terms(epsilon: float, delta: float, colluding_sites: int | None = None) -> PrivacyTerms:

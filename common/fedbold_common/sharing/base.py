@@ -13,8 +13,8 @@ from fedbold_common.decisions import Costs
 from fedbold_common.errors import FedboldError
 from fedbold_common.records import Record
 
-LEAST_PER_CLASS = 2
-LEAST_TARGET_SUBJECTS = 5
+MIN_PER_CLASS = 2
+MIN_TARGET_SUBJECTS = 5
 FLOATS = (np.float32, np.float64)
 
 Share = Annotated[float, Field(gt=0, lt=1)]
@@ -75,14 +75,14 @@ class TransferClassifier(ClassifierMixin, BaseEstimator, ABC):
                 f"The source has {X.shape[1]} features and the target {X_target.shape[1]}. "
                 "Use one atlas for both."
             )
-        if not np.isin(y, (0, 1)).all() or min((y == 0).sum(), (y == 1).sum()) < LEAST_PER_CLASS:
+        if not np.isin(y, (0, 1)).all() or min((y == 0).sum(), (y == 1).sum()) < MIN_PER_CLASS:
             raise FedboldError(
-                f"The source needs labels 1 and 0, with {LEAST_PER_CLASS} subjects or more of each."
+                f"The source needs labels 1 and 0, with {MIN_PER_CLASS} subjects or more of each."
             )
-        if len(X_target) < LEAST_TARGET_SUBJECTS:
+        if len(X_target) < MIN_TARGET_SUBJECTS:
             raise FedboldError(
                 f"The target has {len(X_target)} subjects. The sharing methods estimate its "
-                f"distribution, and need {LEAST_TARGET_SUBJECTS} or more."
+                f"distribution, and need {MIN_TARGET_SUBJECTS} or more."
             )
         self.classes_ = np.array([0, 1])
         self.n_features_in_ = X.shape[1]

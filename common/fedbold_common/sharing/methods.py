@@ -1,4 +1,4 @@
-"""The sharing methods by name, from Pearson edges to an answer for each target subject."""
+"""The sharing methods by name, and the features that each is given."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ METHODS: dict[str, type[TransferClassifier]] = {
 
 
 @dataclass(frozen=True, eq=False)
-class Answer:
+class MethodResult:
     """A value for each target subject. `history` has a row of predictions for each round."""
 
     probabilities: np.ndarray
@@ -65,27 +65,13 @@ def site_features(edges: np.ndarray, features: Features) -> np.ndarray:
     return tangent_edges(edges) if features == "tangent" else edges
 
 
-def answer(
+def fit_predict(
     estimator: TransferClassifier, source: np.ndarray, labels: np.ndarray, target: np.ndarray
-) -> Answer:
+) -> MethodResult:
     estimator.fit(source, labels, target)
     if isinstance(estimator, JDA):
         regions = estimator.regions_ if isinstance(estimator, ThreeWayJDA) else None
         history = labels_of(estimator.history_, estimator.threshold_)
-        return Answer(estimator.history_[-1], history[-1].copy(), history, regions)
+        return MethodResult(estimator.history_[-1], history[-1].copy(), history, regions)
     probabilities = estimator.predict_proba(target)[:, 1].astype(np.float64)
-    return Answer(probabilities, labels_of(probabilities))
-
-
-def run_method(
-    name: str,
-    source_edges: np.ndarray,
-    labels: np.ndarray,
-    target_edges: np.ndarray,
-    settings: Mapping[str, object] | None = None,
-    seed: int = 0,
-) -> Answer:
-    """Run a method from one source site to a target, on its default features."""
-    estimator, features = make_estimator(name, settings, seed), default_features(name)
-    source, target = (site_features(edges, features) for edges in (source_edges, target_edges))
-    return answer(estimator, source, labels, target)
+    return MethodResult(probabilities, labels_of(probabilities))

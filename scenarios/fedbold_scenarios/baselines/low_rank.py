@@ -11,7 +11,7 @@ from sklearn.svm import SVC
 
 from fedbold_scenarios.baselines import Series, edges
 
-_FIRST_PENALTY, _PENALTY_GROWTH, _TOLERANCE, _MOST_ITERATIONS = 5.0, 1.01, 1e-6, 2000
+_FIRST_PENALTY, _PENALTY_GROWTH, _TOLERANCE, _MAX_ITERATIONS = 5.0, 1.01, 1e-6, 2000
 
 
 class MaLRR(BaseEstimator):
@@ -70,7 +70,7 @@ def solve(source: np.ndarray, target: np.ndarray, alpha: float, beta: float) -> 
     source_inverse = np.linalg.inv(source @ source.T + identity)
     target_inverse = np.linalg.inv(target.T @ target + np.eye(len(Z)))
     multipliers, penalty = [np.zeros_like(each) for each in (Z, E, D)], _FIRST_PENALTY
-    for _ in range(_MOST_ITERATIONS):
+    for _ in range(_MAX_ITERATIONS):
         on_rank, on_fit, on_projection = (each / penalty for each in multipliers)
         left, values, right = np.linalg.svd(Z + on_rank, full_matrices=False)
         F = (left * _shrink(values, 1 / penalty)) @ right

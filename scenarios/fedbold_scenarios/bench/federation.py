@@ -12,7 +12,7 @@ from fedbold_common.errors import FedboldError
 from fedbold_common.learning.pretraining import pretraining_task
 from fedbold_common.learning.tasks import TrainTask
 from fedbold_common.models.card import DEFAULT_ENCODER
-from fedbold_common.privacy.terms import DEFAULT_DELTA
+from fedbold_common.privacy.accounting import DEFAULT_DELTA
 from fedbold_common.progress import Progress
 from fedbold_common.protocol.plan import DEFAULT_COLLUDING_SITES, Stage
 from fedbold_scenarios import simulation, synthetic

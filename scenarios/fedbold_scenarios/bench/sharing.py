@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fedbold_client.identity import Identity
-from fedbold_client.sharing.answering import answer_all
 from fedbold_client.sharing.bundle import Bundle
 from fedbold_client.sharing.envelope import seal, unseal
+from fedbold_client.sharing.fitting import fit_scanner
 from fedbold_common.data.cohort import Atlas
 from fedbold_common.sharing.methods import THREE_WAY, make_estimator
 from fedbold_scenarios.bench import BenchOptions, Figure, gigabytes
@@ -27,7 +27,7 @@ def time_sharing(options: BenchOptions, folder: Path) -> Iterator[Figure]:
     start = time.perf_counter()
     path.write_bytes(seal(Bundle.of(source).to_parquet(), sender, recipient.public))
     bundle = Bundle.from_parquet(unseal(path, recipient, peers)[0], str(path))
-    answer_all({THREE_WAY: estimator}, bundle, target.cohort)
+    fit_scanner({THREE_WAY: estimator}, bundle, target.cohort)
     yield Figure(
         f"{THREE_WAY}, {len(source.labels):,} and {len(target.labels):,} subjects",
         time.perf_counter() - start,

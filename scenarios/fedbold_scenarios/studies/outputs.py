@@ -21,7 +21,7 @@ from fedbold_client.run_folder import versions
 from fedbold_common import files
 from fedbold_common.evaluation.metrics import json_ready
 from fedbold_common.records import Document
-from fedbold_common.spreadsheets import csv_bytes
+from fedbold_common.table_output import csv_bytes
 from fedbold_scenarios.studies.predictors import Outcome
 from fedbold_scenarios.studies.report import write_report
 from fedbold_scenarios.studies.scoring import (

@@ -61,7 +61,7 @@ def sharing_answers(
 
         def compute() -> Arrays:
             source, target = features()
-            found = sharing.answer(estimator, source, split.source_labels, target)
+            found = sharing.fit_predict(estimator, source, split.source_labels, target)
             answers = {"probabilities": found.probabilities, "predictions": found.predictions}
             return answers | ({} if found.history is None else {"history": found.history})
 

@@ -11,7 +11,7 @@ from fedbold_common.data.cohort import Atlas, Cohort, LabelledCohort
 from fedbold_common.data.labels import label_cohort, read_columns, read_labels
 from fedbold_common.data.messages import about
 from fedbold_common.data.options import LabelOptions
-from fedbold_common.data.quality.repeats import duplicates
+from fedbold_common.data.quality.duplicates import duplicates
 from fedbold_common.data.scans import read_cohort
 from fedbold_common.data.tables.table import read_table
 from fedbold_common.errors import FedboldError

@@ -345,7 +345,7 @@ def _show_model(
     run: "FederatedRun", model: "Model", options: RunOptions, facts: dict[str, object]
 ) -> None:
     from fedbold_common.models.describe import describe_card
-    from fedbold_common.terminal import print_table
+    from fedbold_common.table_output import print_table
     from fedbold_server.federation.launch import execution_of
     from fedbold_server.report import RESULTS_HEADER, result_rows, write_study_report
 

@@ -89,7 +89,7 @@ def models(
     """List the registry's models, or the history of one."""
     from fedbold_common.errors import FedboldError
     from fedbold_common.protocol.registry_format import HISTORY_HEADER
-    from fedbold_common.terminal import print_table
+    from fedbold_common.table_output import print_table
 
     catalogue = _open(home).catalogue()
     if name is None:

@@ -149,7 +149,7 @@ def serve(
 @app.command()
 def status(as_json: JsonOption = False, home: HomeOption = None) -> None:
     """Show the registry's life, the sites, every run, and whom a run waits for."""
-    from fedbold_common.terminal import print_table
+    from fedbold_common.table_output import print_table
     from fedbold_server.federation.status import overview
 
     found = overview(_open(home))

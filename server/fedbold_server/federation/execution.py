@@ -13,8 +13,7 @@ from fedbold_common.job import Job
 from fedbold_common.learning.validation import SiteResult, subjects_at, validated
 from fedbold_common.models.card import Description
 from fedbold_common.models.model_file import Model
-from fedbold_common.privacy.accounting import epsilon_of, mu_squared_of
-from fedbold_common.privacy.terms import PrivacyTerms
+from fedbold_common.privacy.accounting import PrivacyTerms, epsilon_of, mu_squared_of
 from fedbold_common.protocol.plan import Turn
 from fedbold_server.federation.run_store import FederatedRun, Finding, Position
 

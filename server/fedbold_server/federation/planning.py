@@ -19,8 +19,7 @@ from fedbold_common.learning.tasks import (
 )
 from fedbold_common.learning.validation import subjects_at
 from fedbold_common.models.card import DEFAULT_ENCODER, EncoderName
-from fedbold_common.privacy.accounting import privacy_terms
-from fedbold_common.privacy.terms import PrivacyTerms
+from fedbold_common.privacy.accounting import PrivacyTerms, privacy_terms
 from fedbold_common.protocol.plan import MIN_SITES, Stage
 from fedbold_common.protocol.registry_format import require_model_name
 from fedbold_server.home import CoordinatorHome

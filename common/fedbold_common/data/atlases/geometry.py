@@ -19,7 +19,7 @@ from fedbold_common.data.cohort import Atlas, LabelImage
 from fedbold_common.errors import FedboldError
 
 PIECES = Path(__file__).with_name("pieces.csv.gz")
-_MOST_VOXELS = 1_200_000
+_MAX_VOXELS = 1_200_000
 _AROUND = np.vstack([np.zeros(3), np.eye(3), -np.eye(3)])
 
 
@@ -27,7 +27,7 @@ def pack_image(regions: np.ndarray, affine: np.ndarray) -> LabelImage:
     """`regions` holds each voxel's region, from 1. A fine image is thinned to about 2 mm."""
     used = np.argwhere(regions)
     first, last = used.min(axis=0), used.max(axis=0) + 1
-    step = next(n for n in range(1, 99) if np.ceil((last - first) / n).prod() <= _MOST_VOXELS)
+    step = next(n for n in range(1, 99) if np.ceil((last - first) / n).prod() <= _MAX_VOXELS)
     kept = regions[tuple(slice(start, end, step) for start, end in zip(first, last, strict=True))]
     to_original = np.diag([step, step, step, 1.0])
     to_original[:3, 3] = first
@@ -45,7 +45,7 @@ def _unpack(image: LabelImage, size: int) -> tuple[np.ndarray, np.ndarray]:
     """The voxels' regions from 0, or ABSENT, and the affine. A plan's image is not trusted."""
     affine = np.reshape(image.affine, (4, 4))
     try:
-        most = 2 * min(math.prod(image.shape), _MOST_VOXELS)
+        most = 2 * min(math.prod(image.shape), _MAX_VOXELS)
         content = zlib.decompressobj().decompress(base64.b64decode(image.voxels), most)
         regions = np.frombuffer(content, "<u2").reshape(image.shape).astype(np.int32) - 1
         is_placed = np.abs(affine).max() < 1e4 and _voxel_volume(affine) > 1e-3

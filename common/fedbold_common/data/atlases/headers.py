@@ -20,7 +20,7 @@ from fedbold_common.data.atlases.known import (
     region_key,
     regions_of,
 )
-from fedbold_common.data.atlases.mapping import LEAST_ATLAS_COVER, Projection
+from fedbold_common.data.atlases.mapping import MIN_ATLAS_COVER, Projection
 from fedbold_common.data.cells import letters
 from fedbold_common.data.cohort import Atlas
 from fedbold_common.data.messages import some
@@ -171,7 +171,7 @@ def _settle_image(atlas: Atlas, named: KnownAtlas | None) -> tuple[Atlas, list[i
                 return known.atlas(), order
             # The name stands if the image bears it out, or lies in another space and cannot tell.
             agrees = np.mean(projection.weights.argmax(axis=0) == np.arange(atlas.size)) > 0.8
-            if known is named and (agrees or projection.covered.mean() < LEAST_ATLAS_COVER):
+            if known is named and (agrees or projection.covered.mean() < MIN_ATLAS_COVER):
                 return known.atlas(), list(range(atlas.size))
     return atlas, list(range(atlas.size))
 

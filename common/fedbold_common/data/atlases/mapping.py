@@ -8,9 +8,9 @@ from fedbold_common.data.atlases.geometry import region_volumes, shared_volumes
 from fedbold_common.data.atlases.known import ABSENT
 from fedbold_common.data.cohort import Atlas, AtlasMapping, Subject, standardise
 
-LEAST_REGION_COVER = 0.2
+MIN_REGION_COVER = 0.2
 """A region of which less lies inside the site's regions is lost."""
-LEAST_ATLAS_COVER = 0.5
+MIN_ATLAS_COVER = 0.5
 """The share of an atlas's regions that must be covered."""
 _SAME_REGION = 0.65
 """The median Dice coefficient above which two atlases are copies of one.
@@ -40,7 +40,7 @@ class Projection:
 
     @property
     def covered(self) -> np.ndarray:
-        return self.weights.sum(axis=0) >= LEAST_REGION_COVER
+        return self.weights.sum(axis=0) >= MIN_REGION_COVER
 
     @property
     def order(self) -> list[int] | None:
@@ -63,7 +63,7 @@ class Projection:
     def map_run(self, run: np.ndarray) -> np.ndarray:
         """Average z-scored regions. Those that this run has lost cover nothing."""
         weights = self.weights * run.any(axis=0, keepdims=True).T
-        return standardise(run @ (weights * (weights.sum(axis=0) >= LEAST_REGION_COVER)))
+        return standardise(run @ (weights * (weights.sum(axis=0) >= MIN_REGION_COVER)))
 
     def map_subject(self, subject: Subject) -> Subject:
         """`lost_regions` leaves out those that the site's atlas covers for nobody."""

@@ -18,7 +18,7 @@ from fedbold_common.data.atlases.known import (
     region_names,
     regions_of,
 )
-from fedbold_common.data.atlases.mapping import LEAST_ATLAS_COVER, Projection
+from fedbold_common.data.atlases.mapping import MIN_ATLAS_COVER, Projection
 from fedbold_common.data.cells import letters
 from fedbold_common.data.cohort import Atlas, Cohort
 from fedbold_common.data.messages import about, some
@@ -37,10 +37,10 @@ def match(found: Atlas, expected: Atlas, fill_absent: bool = False) -> list[int]
     order = _in_one_known_atlas(found, expected)
     if order is None and has_geometry(found) and has_geometry(expected):
         projection = Projection.between(found, expected)
-        if projection.covered.mean() < LEAST_ATLAS_COVER:
+        if projection.covered.mean() < MIN_ATLAS_COVER:
             raise FedboldError(
                 f"its {describe(found)} cover only {projection.covered.sum()} of the "
-                f"{describe(expected)}, and {LEAST_ATLAS_COVER:.0%} are needed. Export the scans "
+                f"{describe(expected)}, and {MIN_ATLAS_COVER:.0%} are needed. Export the scans "
                 "with a whole-brain atlas, whose image must be in MNI space."
             )
         return projection.order or projection

@@ -9,8 +9,8 @@ from fedbold_common.data.atlases.known import KNOWN, is_numbered, locate, narrow
 from fedbold_common.data.cells import name_key
 from fedbold_common.data.cohort import Atlas, Cohort
 from fedbold_common.data.messages import counted, some
+from fedbold_common.data.quality.duplicates import duplicate_message, duplicates
 from fedbold_common.data.quality.outliers import outliers
-from fedbold_common.data.quality.repeats import duplicate_message, duplicates
 from fedbold_common.data.tables.ids import id_key, id_number
 
 SHORT_SCAN = 100

@@ -11,11 +11,11 @@ import numpy as np
 
 from fedbold_common.connectivity import pearson_edges, summed_correlations, to_edges
 from fedbold_common.data.cohort import Cohort, Subject
-from fedbold_common.threads import in_threads
+from fedbold_common.resources import in_threads
 
 LIMIT = 4.0
 """In robust standard deviations."""
-_LEAST_SPREAD = 0.04
+_MIN_SPREAD = 0.04
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +60,7 @@ def _fit(references: tuple[weakref.ref[Subject], ...]) -> tuple[OutlierRule, np.
     held_out, measures = np.swapaxes(in_threads(measure, subjects), 0, 1)
     medians = np.median(held_out, axis=0)
     spreads = 1.48 * np.median(np.abs(held_out - medians), axis=0)
-    rule = OutlierRule(mean_edges, medians, np.maximum(spreads, _LEAST_SPREAD))
+    rule = OutlierRule(mean_edges, medians, np.maximum(spreads, _MIN_SPREAD))
     return rule, rule._is_beyond(measures)
 
 

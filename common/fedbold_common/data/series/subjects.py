@@ -13,7 +13,7 @@ from fedbold_common.data.formats.grid import NotAScanError
 from fedbold_common.data.formats.scan_file import read_grid
 from fedbold_common.data.formats.sidecars import read_sidecar
 from fedbold_common.data.options import ScanOptions
-from fedbold_common.data.quality.repeats import is_same_scan
+from fedbold_common.data.quality.duplicates import is_same_scan
 from fedbold_common.data.series.cleaning import join_runs, unusable_reason
 from fedbold_common.data.series.runs import ScanRun, read_run
 from fedbold_common.data.tables.ids import sort_key

@@ -11,7 +11,7 @@ from fedbold_common.data.messages import some
 from fedbold_common.data.tables.ids import is_id_header
 from fedbold_common.errors import FedboldError
 
-_MOST_TITLE_ROWS = 50
+_MAX_TITLE_ROWS = 50
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def read_table(path: Path, column: str) -> Table:
 
     @cache
     def top(separator: str) -> list[Row]:
-        starts = range(min(len(lines), _MOST_TITLE_ROWS))
+        starts = range(min(len(lines), _MAX_TITLE_ROWS))
         return [cells.first_row(lines[line : line + 10], separator) for line in starts]
 
     separator = cells.find_separator(lines, lambda each: _header_row(top(each), column) is not None)
@@ -64,7 +64,7 @@ def _header_row(rows: list[Row], column: str) -> int | None:
     """A title may mention the column too, but the header names the ids, or is wider."""
     ranks = {
         line: (any(map(is_id_header, row)), len(filled(row)))
-        for line, row in enumerate(rows[:_MOST_TITLE_ROWS])
+        for line, row in enumerate(rows[:_MAX_TITLE_ROWS])
         if len(filled(row)) > 1 and name_key(column) in map(name_key, row)
     }
     return max(ranks, key=ranks.__getitem__, default=None)

@@ -10,8 +10,7 @@ from fedbold_common.data.cohort import Subject
 from fedbold_common.encoders.devices import on_device, on_host
 from fedbold_common.encoders.memo import remembered
 from fedbold_common.encoders.views import ViewName, stretches
-from fedbold_common.memory import require_memory
-from fedbold_common.threads import in_threads
+from fedbold_common.resources import in_threads, require_memory
 
 
 def edge_features(

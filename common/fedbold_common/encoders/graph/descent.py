@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from fedbold_common.arrays import Arrays
 from fedbold_common.encoders.graph.graphs import Scans
 from fedbold_common.encoders.graph.settings import AdamSchedule
-from fedbold_common.memory import reuse_freed_memory
+from fedbold_common.resources import reuse_freed_memory
 
 BatchLoss = Callable[[np.ndarray, np.random.Generator], Tensor]
 """Called with the indices of a batch's subjects, and the source of that step's randomness."""

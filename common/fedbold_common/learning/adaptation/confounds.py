@@ -13,7 +13,7 @@ from fedbold_common.learning.adaptation.motion import MotionIndex, MotionReading
 from fedbold_common.learning.adaptation.options import MOTION, Covariates
 from fedbold_common.learning.adaptation.step import Batch, Step, Target
 from fedbold_common.records import Record
-from fedbold_common.threads import in_threads
+from fedbold_common.resources import in_threads
 
 
 class Column(Record):

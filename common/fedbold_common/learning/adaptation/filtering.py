@@ -15,7 +15,7 @@ from fedbold_common.encoders.head import HEAD_BIAS, HEAD_WEIGHT
 from fedbold_common.encoders.settings import EncoderSettings
 from fedbold_common.learning.adaptation.signatures import evenly_spaced
 from fedbold_common.learning.adaptation.step import LARGE_CHUNK, Batch, Step, Target
-from fedbold_common.threads import in_threads
+from fedbold_common.resources import in_threads
 
 _MEDIAN_TO_DEVIATION = 1.48
 _BAND = 200

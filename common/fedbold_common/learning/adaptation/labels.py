@@ -7,7 +7,7 @@ from statistics import NormalDist
 import numpy as np
 
 from fedbold_common.encoders.settings import EncoderSettings
-from fedbold_common.evaluation.metrics import LEAST_CLASS_SIZE, auc_difference
+from fedbold_common.evaluation.metrics import MIN_CLASS_SIZE, auc_difference
 from fedbold_common.learning.adaptation.step import Batch, Step, Target
 
 _FOLDS = 10
@@ -65,7 +65,7 @@ class KnownLabels:
 
         None unless the held-out AUC gains by more than chance explains.
         """
-        if np.bincount(self.values, minlength=2).min() < LEAST_CLASS_SIZE:
+        if np.bincount(self.values, minlength=2).min() < MIN_CLASS_SIZE:
             return None
         weights = self._residual_weights(logits, features)
         centred = features - features.mean(axis=0)

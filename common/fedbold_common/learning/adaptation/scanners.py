@@ -13,7 +13,7 @@ from fedbold_common.errors import FedboldError
 from fedbold_common.evaluation.covariates import cell_key
 from fedbold_common.learning.adaptation import signatures as compare
 from fedbold_common.learning.adaptation.step import Batch, Step, Target
-from fedbold_common.learning.guards import LEAST_TO_ADAPT
+from fedbold_common.learning.guards import MIN_TO_ADAPT
 
 SOLE = ""
 """The name of the only scanner."""
@@ -53,9 +53,9 @@ def find_scanners(
         _by_folder(cohort, rows, source_scores) if stated is None else _as_stated(cohort, stated)
     )
     for name, members in found.items():
-        if len(members) < LEAST_TO_ADAPT and len(found) > 1:
+        if len(members) < MIN_TO_ADAPT and len(found) > 1:
             raise FedboldError(
-                f"Each scanner is adapted on its own and needs {LEAST_TO_ADAPT} subjects, but "
+                f"Each scanner is adapted on its own and needs {MIN_TO_ADAPT} subjects, but "
                 f"{name} has only {some(cohort.take(members).ids)}. Add scans, or leave these out "
                 "with `exclude`."
             )
@@ -102,7 +102,7 @@ def _places(subjects: Sequence[Subject]) -> list[Place]:
     sizes = Counter(path[:depth] for path in paths for depth in range(len(path) + 1))
 
     def counts(folder: Place) -> bool:
-        return not folder or sizes[folder] >= (2 if _stated_site(folder[-1:]) else LEAST_TO_ADAPT)
+        return not folder or sizes[folder] >= (2 if _stated_site(folder[-1:]) else MIN_TO_ADAPT)
 
     return [max(filter(counts, (p[:n] for n in range(len(p) + 1))), key=len) for p in paths]
 
@@ -161,7 +161,7 @@ def check_for_hidden_split(
 ) -> list[str]:
     """Refuse scans that fall into two groups which the scores follow. Returns lesser findings."""
     ids = np.array(cohort.ids)
-    separation, inside = compare.clearest_split(rows, LEAST_TO_ADAPT)
+    separation, inside = compare.clearest_split(rows, MIN_TO_ADAPT)
     if not separation or separation < _HIDDEN_SPLIT + compare.chance_allowance(
         ids[inside], ids[~inside]
     ):
@@ -249,9 +249,9 @@ def _parts(cohort: Cohort, stated: Mapping[str, str] | None) -> list[np.ndarray]
 
 def require_no_drift(rows: np.ndarray, reference: np.ndarray | None, unusual: np.ndarray) -> None:
     """Refuse a batch that is plainly unlike the scans that its scanner was adapted on."""
-    if len(rows) < LEAST_TO_ADAPT:
+    if len(rows) < MIN_TO_ADAPT:
         return
-    if unusual.sum() >= LEAST_TO_ADAPT and unusual.mean() > _MAX_UNUSUAL_SHARE:
+    if unusual.sum() >= MIN_TO_ADAPT and unusual.mean() > _MAX_UNUSUAL_SHARE:
         cause = f"{unusual.sum()} of these {len(rows)} scans are unlike"
     elif reference is not None and (
         compare.separation(rows, reference) > _DRIFTED + compare.chance_allowance(rows, reference)

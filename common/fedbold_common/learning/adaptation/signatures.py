@@ -14,7 +14,7 @@ from fedbold_common.data.cohort import Subject
 from fedbold_common.encoders.connectome.edges import edge_features
 from fedbold_common.encoders.head import centre_of, to_deviations
 from fedbold_common.encoders.memo import remembered
-from fedbold_common.threads import in_threads
+from fedbold_common.resources import in_threads
 
 SAMPLE = 128
 """Subjects enough to describe a group."""

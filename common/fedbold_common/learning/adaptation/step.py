@@ -20,9 +20,8 @@ from fedbold_common.errors import FedboldError
 from fedbold_common.learning.adaptation.motion import MotionReadings
 from fedbold_common.learning.adaptation.networks import network_pairs
 from fedbold_common.learning.adaptation.options import AdaptOptions, SiteKnowledge
-from fedbold_common.memory import return_freed_memory
 from fedbold_common.progress import Progress, silent
-from fedbold_common.threads import in_threads
+from fedbold_common.resources import in_threads, return_freed_memory
 
 LARGE_CHUNK = 2**24
 """The values in a chunk, for work that has a cost for each chunk, once the branches are freed."""

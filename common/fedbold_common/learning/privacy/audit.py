@@ -21,7 +21,7 @@ from fedbold_common.learning.privacy.attacks import against_shadow_models, attac
 from fedbold_common.learning.training import TrainingOptions, train
 from fedbold_common.models.model_file import Model
 from fedbold_common.privacy import accounting
-from fedbold_common.privacy.terms import PrivacyTerms
+from fedbold_common.privacy.accounting import PrivacyTerms
 from fedbold_common.progress import Progress, silent
 
 FALSE_POSITIVE_RATE = 0.01

@@ -12,8 +12,7 @@ from fedbold_common.learning.prediction import predict_unadapted
 from fedbold_common.learning.privacy.audit import audit_training
 from fedbold_common.learning.tasks import VALIDATION_EPSILON, EvaluateTask, ModelReference
 from fedbold_common.models.card import Contributor
-from fedbold_common.privacy.accounting import privacy_terms
-from fedbold_common.privacy.terms import DEFAULT_DELTA
+from fedbold_common.privacy.accounting import DEFAULT_DELTA, privacy_terms
 from fedbold_scenarios.studies.checks import LARGE_SITE, CheckInput, Table
 from fedbold_scenarios.studies.source_free import Trial
 

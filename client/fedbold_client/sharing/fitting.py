@@ -22,7 +22,7 @@ _DECISIONS = {"positive": "positive", "boundary": "defer", "negative": "negative
 
 
 @dataclass(frozen=True)
-class Answered:
+class SiteResults:
     """`rounds` is the most that `jda-3wd` took at any scanner."""
 
     columns: Columns
@@ -32,14 +32,14 @@ class Answered:
     warnings: Sequence[str]
 
 
-def answer_site(
+def fit_site(
     estimators: Mapping[str, TransferClassifier],
     bundle: Bundle,
     cohort: Cohort,
     adjust: Sequence[str],
     known: SiteKnowledge,
     progress: Progress = silent,
-) -> Answered:
+) -> SiteResults:
     rows = signatures.scan_signatures(cohort.subjects)
     difference = np.diff(
         [bundle.edges[bundle.labels == each].mean(axis=0) for each in (0, 1)], axis=0
@@ -52,7 +52,7 @@ def answer_site(
         motion = MotionReadings.of(own)
         confounds = Confounds.fit(own.ids, motion, adjust, known.covariates)
         design = confounds.design(own.ids, motion, known.covariates)
-        part = _columns(answer_all(estimators, bundle, own, progress, design))
+        part = _columns(fit_scanner(estimators, bundle, own, progress, design))
         parts.append(part | {"scanner": np.full(len(own), name, object)})
         fits.append((len(estimators[THREE_WAY].history_), estimators[THREE_WAY].converged_))
         estimated += confounds.estimated(motion)
@@ -66,16 +66,16 @@ def answer_site(
     columns["mean_fd"] = [subject.mean_fd for subject in cohort.subjects]
     rounds, converged = zip(*fits, strict=True)
     notes = motion_notes(estimated, len(cohort))
-    return Answered(columns, max(rounds), all(converged), notes, warnings)
+    return SiteResults(columns, max(rounds), all(converged), notes, warnings)
 
 
-def answer_all(
+def fit_scanner(
     estimators: Mapping[str, TransferClassifier],
     bundle: Bundle,
     cohort: Cohort,
     progress: Progress = silent,
     design: np.ndarray | None = None,
-) -> dict[str, methods.Answer]:
+) -> dict[str, methods.MethodResult]:
     """Each method's answers for one scanner. `design` is regressed out of its features."""
     edges = pearson_edges(cohort)
     features = {}
@@ -87,16 +87,16 @@ def answer_all(
             target = unit(target) if kind == "tangent" else target
         features[kind] = methods.site_features(bundle.edges, kind), target
 
-    answers: dict[str, methods.Answer] = {}
+    answers: dict[str, methods.MethodResult] = {}
     for name, estimator in estimators.items():
         progress("Methods", len(answers), len(estimators))
         source, target = features[methods.default_features(name)]
-        answers[name] = methods.answer(estimator, source, bundle.labels, target)
+        answers[name] = methods.fit_predict(estimator, source, bundle.labels, target)
     progress("Methods", len(answers), len(estimators))
     return answers
 
 
-def _columns(answers: Mapping[str, methods.Answer]) -> dict[str, np.ndarray]:
+def _columns(answers: Mapping[str, methods.MethodResult]) -> dict[str, np.ndarray]:
     main = answers[THREE_WAY]
     assert main.regions is not None
     columns = {
