@@ -43,6 +43,7 @@ class SiteScans:
 
     @property
     def ids(self) -> list[str]:
+        """Each subject's id, in the order of `X`."""
         return self.cohort.ids
 
     @property

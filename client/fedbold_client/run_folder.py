@@ -56,8 +56,10 @@ class Origin(Record):
 
 
 class Thresholds(Record):
-    """Probabilities: `prediction` is 1 from `prediction` up, and `decision` defers between
-    `beta` and `alpha`."""
+    """The probabilities at which a subject's answer changes.
+
+    `prediction` is 1 from `prediction` up, and `decision` defers between `beta` and `alpha`.
+    """
 
     prediction: float
     alpha: float

@@ -230,10 +230,12 @@ def run_here(job: Job[Result], cohorts: Sequence[SiteData], progress: Progress =
 
 
 def unlabelled(data: SiteData) -> Cohort:
+    """A site's scans, without any labels."""
     return data.cohort if isinstance(data, LabelledCohort) else data
 
 
 def labelled(data: SiteData) -> LabelledCohort:
+    """A site's scans with their labels, or an error if it has none."""
     if not isinstance(data, LabelledCohort):
         raise FedboldError("This task needs diagnoses. Give `labels`.")
     return data

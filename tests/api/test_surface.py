@@ -30,6 +30,13 @@ def test_every_public_name_exists_and_is_in_the_docs():
     assert not hasattr(fedbold, "absent")
 
 
+def test_every_public_method_has_a_docstring():
+    """Ruff asks for none in a module whose name starts with an underscore."""
+    for public in (fedbold.SourceFreeClassifier, fedbold.SiteScans):
+        for name, method in inspect.getmembers(public, inspect.isroutine):
+            assert name.startswith("_") or inspect.getdoc(method), name
+
+
 @pytest.mark.parametrize("name", ["SourceFreeClassifier", "audit", "connectivity", "pretrain"])
 def test_docstrings_name_each_parameter_and_their_examples_run(name):
     public = getattr(fedbold, name)
@@ -42,7 +49,7 @@ def test_docstrings_name_each_parameter_and_their_examples_run(name):
 
 
 @pytest.mark.filterwarnings("ignore:.*labels with no scan here")
-def test_a_site_that_was_read_serves_as_X_and_brings_its_atlas(site_folders):
+def test_a_site_that_was_read_serves_as_scans_and_brings_its_atlas(site_folders):
     table = str(site_folders / "phenotypes.csv")
     source, target = (fedbold.read_site(f"{site_folders}/{n}", table, **LABELS) for n in "AB")
     assert (len(source.X), source.X[0].shape, source.y.sum()) == (24, (100, 16), 12)

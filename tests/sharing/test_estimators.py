@@ -47,9 +47,9 @@ def dense_directions(source, labels, target, pseudo_labels, count, regulariser):
     if pseudo_labels is not None:
         groups += [(labels == label, pseudo_labels == label) for label in (0, 1)]
     signs = [np.r_[one / one.sum(), -1.0 * other / other.sum()] for one, other in groups]
-    M = sum(np.outer(each, each) for each in signs)
-    H = np.eye(X.shape[1]) - 1 / X.shape[1]
-    _, vectors = scipy.linalg.eigh(X @ H @ X.T, X @ M @ X.T + regulariser * np.eye(len(X)))
+    mmd = sum(np.outer(each, each) for each in signs)
+    centring = np.eye(X.shape[1]) - 1 / X.shape[1]
+    _, vectors = scipy.linalg.eigh(X @ centring @ X.T, X @ mmd @ X.T + regulariser * np.eye(len(X)))
     return vectors[:, ::-1][:, :count]
 
 

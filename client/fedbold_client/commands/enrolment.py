@@ -116,7 +116,6 @@ def _roll_call(names: list[str]) -> list[str]:
 @app.command()
 def fingerprint(home: HomeOption = None) -> None:
     """Print this site's identity, for other operators to pin."""
-
     identity = site_home(home).keys.require()
     tell(f"{identity.name} has the fingerprint {identity.fingerprint}")
     tell("Send this line to the other operators yourself, not through the coordinator:")
@@ -145,6 +144,5 @@ def pin(
 @app.command()
 def unpin(name: str, home: HomeOption = None) -> None:
     """Forget a pinned site."""
-
     site_home(home).peers.unpin(name)
     tell(f"{name} is no longer pinned.")

@@ -70,7 +70,7 @@ def _cohort(served: ServedCohort | None) -> str:
 
 
 def _labels(home: SiteHome, plan: Plan, turns: list[Turn], coding: ServedLabels | None) -> Rows:
-    """This site's values beside the plan's words, which only its operator can match up."""
+    """The site's values beside the plan's words, which only its operator can match up."""
     wanted = plan.classes or _classes_of(home, str(turns[0].parent_name))
     if coding is None:
         meaning = f"--positive must mean {wanted.positive}, against {wanted.negative}"

@@ -30,10 +30,12 @@ def write_run_report(folder: Path) -> Path:
 
 
 def write_report(folder: Path, run: Run) -> None:
+    """Write a run's report into its folder."""
     files.write_bytes(folder / REPORT, render_report(run).encode(errors="replace"))
 
 
 def render_report(run: Run) -> str:
+    """A run's report, as one HTML page."""
     summary, details, table, evaluation = run.summary, run.details, run.table, run.evaluation
     card, nodes = summary.model.card, network_nodes(details.networks)
     return render(

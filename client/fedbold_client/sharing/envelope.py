@@ -1,6 +1,6 @@
-"""Sign content and encrypt it to one peer.
+r"""Sign content and encrypt it to one peer.
 
-    fedbold bundle\\n  header (one line of JSON)\\n  ciphertext  signature
+    fedbold bundle\n  header (one line of JSON)\n  ciphertext  signature
 
 The key comes from X25519 between a key made for this bundle and the recipient's, through HKDF with
 the header as context, so nobody can sign another site's ciphertext as their own. The cipher is

@@ -47,6 +47,8 @@ class VerifiedModel:
 
 @dataclass(frozen=True)
 class Overview:
+    """The registry's models and withdrawals, as this site last saw them."""
+
     location: str
     fingerprint: str
     checked_at: datetime | None
@@ -60,6 +62,8 @@ class Overview:
 
 
 class TrustedRegistry:
+    """The registry that a site's home has pinned. `pin` makes one."""
+
     def __init__(self, home: Path) -> None:
         self.home = home
         self._folder = home / "trust"
@@ -67,6 +71,7 @@ class TrustedRegistry:
 
     @property
     def is_pinned(self) -> bool:
+        """Whether this home trusts a registry yet."""
         return self._memory_path.exists()
 
     @classmethod

@@ -77,17 +77,22 @@ class Subject:
 
     @property
     def time_points(self) -> int:
+        """The number of time points, over all runs."""
         return sum(len(run) for run in self.runs)
 
 
 @dataclass(frozen=True)
 class Exclusion:
+    """A subject who was left out, and why."""
+
     subject: str
     reason: str
 
 
 @dataclass(frozen=True, eq=False)
 class Cohort:
+    """One site's subjects in one atlas, with what reading them found."""
+
     subjects: tuple[Subject, ...]
     atlas: Atlas
     exclusions: tuple[Exclusion, ...] = ()
@@ -101,6 +106,7 @@ class Cohort:
 
     @property
     def ids(self) -> list[str]:
+        """Each subject's id, in order."""
         return [subject.id for subject in self.subjects]
 
     @cached_property
@@ -115,6 +121,7 @@ class Cohort:
         return digest.hexdigest()
 
     def take(self, indices: Iterable[int]) -> "Cohort":
+        """The subjects at these indices."""
         return replace(self, subjects=tuple(self.subjects[index] for index in indices))
 
 
@@ -142,9 +149,11 @@ class LabelledCohort:
 
     @property
     def sha256(self) -> str:
+        """A hash of the scans and their labels."""
         return hashlib.sha256(repr((self.cohort.sha256, self.labels.tolist())).encode()).hexdigest()
 
     def take(self, indices: Iterable[int]) -> "LabelledCohort":
+        """The subjects at these indices, with their labels."""
         chosen = list(indices)
         return LabelledCohort(self.cohort.take(chosen), self.labels[chosen], self.classes)
 

@@ -62,6 +62,7 @@ def read_id_list(path: Path | str, ids: Sequence[str]) -> tuple[set[str], list[s
 
 
 def read_labels(options: LabelOptions, ids: Sequence[str]) -> Labels:
+    """Read the diagnoses of these subjects from a table."""
     with about(options.table):
         table = read_table(Path(options.table), options.column)
         place = table.place(options.column)
@@ -149,6 +150,7 @@ def label_cohort(cohort: Cohort, options: LabelOptions) -> LabelledCohort:
 
 
 def attach_labels(cohort: Cohort, labels: Labels) -> LabelledCohort:
+    """Keep the subjects who have a label, and list the others as excluded."""
     kept = cohort.take(n for n, each in enumerate(cohort.ids) if each in labels.by_subject)
     require_distinct(kept)
     reason = f"no label of either class ({labels.classes.positive} or {labels.classes.negative})"

@@ -77,6 +77,7 @@ class ExtractOptions:
 
 
 def require_valid(options: ScanOptions) -> None:
+    """Refuse options that are out of range or contradict each other."""
     seconds, motion = options.repetition_time, options.max_fd
     rules = {
         "--repetition-time is in seconds, above 0 and at most 30.": seconds is None
@@ -100,6 +101,7 @@ def require_valid(options: ScanOptions) -> None:
 
 
 def require_no_id(options: ScanOptions, ids: Sequence[str]) -> None:
+    """Refuse a subject's id in the words that go on a model's card."""
     words = set(re.findall(r"[\w-]+", f"{options.preprocessing or ''} {options.atlas or ''}"))
     if named := [each for each in ids if len(each) > 3 and each in words]:
         raise FedboldError(

@@ -95,6 +95,7 @@ def survey(
     progress: Progress = silent,
     edge_copies: int = 0,
 ) -> Survey:
+    """Read a folder as `read_cohort` does, but gather the errors and raise none."""
     found, path = Survey(), Path(path)
     try:
         require_valid(options)

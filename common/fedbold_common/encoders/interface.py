@@ -72,7 +72,8 @@ class Encoder(ABC):
 
     @property
     @abstractmethod
-    def feature_count(self) -> int: ...
+    def feature_count(self) -> int:
+        """The length of one subject's features."""
 
     @abstractmethod
     def features(self, weights: Arrays, subjects: Sequence[Subject]) -> np.ndarray:

@@ -73,6 +73,7 @@ class TrainingOptions:
 
     @property
     def encoder_name(self) -> EncoderName:
+        """The encoder that was named, or else the parent's, or else the recipe's."""
         implied = self.parent.card.encoder if self.parent else default_encoder(self.recipe)
         return self.encoder or implied
 

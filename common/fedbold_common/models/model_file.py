@@ -38,6 +38,7 @@ class Model:
     weights: Arrays
 
     def to_bytes(self) -> bytes:
+        """The content of the model's file."""
         return self._content
 
     @cached_property
@@ -46,6 +47,7 @@ class Model:
 
     @cached_property
     def sha256(self) -> str:
+        """The hash of the model's file, by which a registry knows it."""
         return hashlib.sha256(self._content).hexdigest()
 
     @cached_property
@@ -71,10 +73,12 @@ class Model:
         return Model(self.card.revised(ancestors=self.ancestry, **changes), self.weights)
 
     def save(self, path: Path | str) -> None:
+        """Write the model's file, whole or not at all."""
         files.write_bytes(Path(path), self.to_bytes())
 
     @classmethod
     def load(cls, path: Path | str) -> "Model":
+        """Read a model's file. No signature is checked."""
         path = Path(path)
         if path.stat().st_size > MAX_MODEL_BYTES:
             raise FedboldError(f"{path} is over {MAX_MODEL_BYTES >> 20} MB, a model's limit.")

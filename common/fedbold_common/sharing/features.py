@@ -19,6 +19,7 @@ def regions_used(atlas: Atlas) -> int:
 
 
 def edge_count(atlas: Atlas) -> int:
+    """The number of pairs among the regions used."""
     return math.comb(regions_used(atlas), 2)
 
 

@@ -55,6 +55,7 @@ class JDA(TransferClassifier):
         self.max_iter = max_iter
 
     def transform(self, X: np.ndarray) -> np.ndarray:
+        """Project subjects into the shared subspace."""
         # Row by row, so that no second copy of X is made and no row depends on its batch.
         return np.array([(row - self.mean_) @ self.components_ for row in X])
 
@@ -77,7 +78,7 @@ class JDA(TransferClassifier):
         self.history_ = np.array(history)
 
     def _label_target(self, margins: np.ndarray) -> np.ndarray:
-        """This round's probabilities, from `embedding_` and each round's SVM margins so far."""
+        """The round's probabilities, from `embedding_` and each round's SVM margins so far."""
         return expit(margins[-1])
 
     def _probability(self, X: np.ndarray) -> np.ndarray:

@@ -115,6 +115,7 @@ class ThreeWayJDA(PropagatingJDA):
         self.prevalence = prevalence
 
     def thresholds(self) -> tuple[float, float]:
+        """Alpha and beta, as given or else from the costs."""
         if self.alpha is None and self.beta is None:
             return (self.costs or Costs()).thresholds()
         if self.alpha is None or self.beta is None or self.alpha <= self.beta or self.costs:

@@ -41,8 +41,11 @@ class NodeMeasureSVM(_MeasureSVM):
         self.C = C
 
     def measures(self, series: np.ndarray) -> np.ndarray:
-        """One row each for clustering, strength, local efficiency, eigenvector centrality,
-        modularity and betweenness."""
+        """Six graph measures of every region, one a row.
+
+        They are clustering, strength, local efficiency, eigenvector centrality, modularity and
+        betweenness.
+        """
         matrix = correlations(series)
         cut = np.quantile(to_edges(matrix), 1 - self.density)
         adjacency = _adjacency(matrix, max(cut, 0))

@@ -87,8 +87,11 @@ class FolderSettings(Record):
 
 
 class TaskEntry(Record):
-    """The `source` sites together to each `target`, every ordered pair of `pairs`, or
-    cross-validation `within` each of some sites."""
+    """One entry of a study's `tasks`.
+
+    It means the `source` sites together to each `target`, every ordered pair of `pairs`, or
+    cross-validation `within` each of some sites.
+    """
 
     source: Names = ()
     target: Names = ()

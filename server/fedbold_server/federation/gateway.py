@@ -94,12 +94,8 @@ class Gateway:
             return Response(status_code=httpx.codes.NOT_FOUND)
         if (key := self._enrolled_key(request)) is None:
             return Response(status_code=httpx.codes.UNAUTHORIZED)
-        received = bytearray()
-        async for chunk in request.stream():
-            received += chunk
-            if len(received) > MAX_BODY_BYTES:
-                return Response(status_code=httpx.codes.REQUEST_ENTITY_TOO_LARGE)
-        body = bytes(received)
+        if (body := await _limited_body(request)) is None:
+            return Response(status_code=httpx.codes.REQUEST_ENTITY_TOO_LARGE)
         async with superlink.turn:
             if call == "push-messages" and not superlink.is_own_reply(key, body):
                 return Response(status_code=httpx.codes.FORBIDDEN)
@@ -143,6 +139,16 @@ class Gateway:
         async with self._superlink.turn:
             self._superlink.stop_run(request.path_params["run"])
         return Response()
+
+
+async def _limited_body(request: Request) -> bytes | None:
+    """The request's body, or None as soon as it is too large."""
+    received = bytearray()
+    async for chunk in request.stream():
+        received += chunk
+        if len(received) > MAX_BODY_BYTES:
+            return None
+    return bytes(received)
 
 
 def _relay(answer: httpx.Response) -> Response:

@@ -61,6 +61,8 @@ class RegistryRecord(Document):
 
 @dataclass(frozen=True)
 class Expiry:
+    """When one role's metadata expires. As text, it names the remedy."""
+
     role: str
     date: datetime
 
@@ -72,6 +74,8 @@ class Expiry:
 
 
 class Registry:
+    """The signed models in a coordinator's home. `create` makes a new registry."""
+
     def __init__(self, home: Path) -> None:
         self.home = home
         self.folder = home / _FOLDER
@@ -110,6 +114,7 @@ class Registry:
         return self._record().fingerprint
 
     def first_root(self) -> bytes:
+        """The root metadata whose hash is the fingerprint."""
         return (self._read().folder / FIRST_ROOT).read_bytes()
 
     def key_path(self, kind: str) -> Path:
@@ -117,6 +122,7 @@ class Registry:
         return self._key(kind).path
 
     def catalogue(self) -> Catalogue:
+        """The current models, their earlier versions and the withdrawals."""
         return self._read().catalogue
 
     def expiry(self) -> dict[str, datetime]:
@@ -126,9 +132,11 @@ class Registry:
         return {role.type: role.expires for role in roles if role}
 
     def first_expiry(self) -> Expiry:
+        """The expiry that will end fetching first."""
         return Expiry(*min(reversed(self.expiry().items()), key=lambda item: item[1]))
 
     def get(self, name: str) -> Model:
+        """The newest version of the model called `name`."""
         catalogue = self.catalogue()
         model = self._stored(name, self._listing(catalogue, name).sha256)
         refuse_withdrawn(catalogue, model)

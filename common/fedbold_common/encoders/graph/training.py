@@ -25,7 +25,9 @@ def train(
     schedule: Schedule,
     progress: Progress,
 ) -> None:
-    """The paper descends from a random head. The default solves for the head, tunes the layers
+    """Train the network and its head, without noise.
+
+    The paper descends from a random head. The default solves for the head, tunes the layers
     under it on random views, and solves again: descent on the head soon memorises the cohort.
     """
     adam = TRAINING[schedule.recipe].lasting(schedule.epochs)

@@ -129,6 +129,7 @@ class Batch:
 
     @cached_property
     def motion(self) -> MotionReadings:
+        """The subjects' head motion, as measured and as the series show it."""
         return MotionReadings.of(self.cohort)
 
     @property
@@ -245,14 +246,17 @@ class Target(Batch):
 
     @cached_property
     def is_control(self) -> np.ndarray:
+        """Whether each subject is a known control."""
         return np.isin(self.cohort.ids, [*self.known.controls])
 
 
 def finite(logits: np.ndarray) -> np.ndarray:
+    """The logits as floats, or an error if one is not finite."""
     if not np.isfinite(logits).all():
         raise FedboldError("The model gave scores that are not finite. Train it again.")
     return logits.astype(float)
 
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:
+    """The logistic function, which cannot overflow."""
     return np.exp(-np.logaddexp(0, -logits.astype(float)))

@@ -40,8 +40,11 @@ class Success:
 
 @dataclass(frozen=True)
 class Audit:
-    """`guarantee` is the most that the card's epsilon allows any attack. `exceeds_guarantee` says
-    whether some attack passes that trade-off curve, anywhere, by more than chance explains."""
+    """How well each membership attack did.
+
+    `guarantee` is the most that the card's epsilon allows any attack. `exceeds_guarantee` says
+    whether some attack passes that trade-off curve, anywhere, by more than chance explains.
+    """
 
     attacks: dict[str, Success]
     models: int
@@ -52,6 +55,7 @@ class Audit:
 
     @property
     def strongest(self) -> str:
+        """The name of the attack with the highest AUC."""
         return max(self.attacks, key=lambda name: self.attacks[name].auc)
 
 
