@@ -37,6 +37,12 @@ app = typer.Typer()
 OutOption = Annotated[Path, typer.Option(help="The model file to write, such as asd.safetensors.")]
 RecipeOption = Annotated[RecipeChoice, typer.Option(help="`paper` follows the SCDA paper's text.")]
 DeltaOption = Annotated[float, typer.Option(help="The privacy guarantee's delta.")]
+PublicOption = Annotated[
+    bool, typer.Option("--public", help="State that the scans are public, and add no noise.")
+]
+NoPrivacyOption = Annotated[
+    bool, typer.Option("--no-privacy", help="Add no noise, for consented scans.")
+]
 YesOption = Annotated[bool, typer.Option("--yes", help="Do not ask before starting a new ledger.")]
 
 
@@ -69,9 +75,8 @@ def training_choices(
             show_default="the registry's, if one fits",
         ),
     ] = None,
-    no_privacy: Annotated[
-        bool, typer.Option("--no-privacy", help="Add no noise. For public or consented data.")
-    ] = False,
+    public: PublicOption = False,
+    no_privacy: NoPrivacyOption = False,
     epsilon: Annotated[
         float | None,
         typer.Option(
@@ -103,6 +108,7 @@ def training_choices(
         epochs=epochs,
         seed=seed,
         device=device,
+        public=public,
     )
     return TrainingChoices(site, options, seeks_encoder=options.private and start is None)
 
@@ -173,12 +179,8 @@ def pretrain(
     out: OutOption,
     scans: ScanOptions,
     encoder: EncoderOption = None,
-    public: Annotated[
-        bool, typer.Option("--public", help="State that the scans are public, and add no noise.")
-    ] = False,
-    no_privacy: Annotated[
-        bool, typer.Option("--no-privacy", help="Add no noise, for consented scans.")
-    ] = False,
+    public: PublicOption = False,
+    no_privacy: NoPrivacyOption = False,
     epsilon: Annotated[
         float | None, typer.Option(help="The privacy budget; less is safer.", show_default="1")
     ] = None,

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from fedbold_common.arrays import Arrays
 from fedbold_common.data.atlases import require_same_atlas
-from fedbold_common.data.cohort import Atlas
+from fedbold_common.data.cohort import Atlas, Cohort
 from fedbold_common.encoders.interface import Encoder
 from fedbold_common.encoders.lookup import encoder_of
-from fedbold_common.encoders.networks import NetworkEncoder, leading_networks
+from fedbold_common.encoders.networks import PRIVATE_NETWORKS, NetworkEncoder, leading_networks
 from fedbold_common.errors import FedboldError
 from fedbold_common.models.card import Card, EncoderName
 from fedbold_common.models.model_file import Model
@@ -30,6 +30,25 @@ def require_starting_point(parent: Card, encoder: EncoderName, atlas: Atlas) -> 
             f"`parent` names a {parent.encoder} encoder, not a {encoder} one. Leave out `encoder`."
         )
     require_same_atlas(atlas, parent.atlas, "The training scans")
+
+
+def require_public(parent: Model | None) -> None:
+    """Refuse to call a model public if it would hold what was learnt from other scans."""
+    if parent and not (parent.card.public_data and parent.card.privacy is None):
+        raise FedboldError(
+            "`parent` was made from scans that are not public, so a model that holds it cannot be "
+            "public. Leave out `parent` or `public=True`."
+        )
+
+
+def public_start(encoder: Encoder, cohort: Cohort, seed: int) -> tuple[Encoder, Arrays]:
+    """Return what a public model is fitted from: networks, which later private steps read."""
+    if not (isinstance(encoder, NetworkEncoder) and encoder.learns_networks()):
+        return encoder, encoder.initial_weights(seed)
+    mean = encoder.connectivity(cohort.subjects).mean(axis=0)
+    learnt = encoder.with_networks(encoder.settings.networks or PRIVATE_NETWORKS)
+    networks = leading_networks(mean, learnt.settings.networks)
+    return learnt.for_full_training(learnt.weights_from(networks, mean, seed))
 
 
 def training_budget(terms: PrivacyTerms, encoder: Card | None) -> tuple[float, PrivacyTerms]:

@@ -21,7 +21,11 @@ from fedbold_common.job import labelled as require_labels
 from fedbold_common.job import run_here
 from fedbold_common.learning.guards import require_different_people
 from fedbold_common.learning.private_training import TrainJob
-from fedbold_common.learning.starting_point import require_starting_point
+from fedbold_common.learning.starting_point import (
+    public_start,
+    require_public,
+    require_starting_point,
+)
 from fedbold_common.learning.tasks import default_epsilon
 from fedbold_common.models.card import Card, Contributor, EncoderName, Recipe
 from fedbold_common.models.model_file import Model
@@ -44,7 +48,9 @@ class TrainingOptions:
     parent : Model, optional
         A pretrained encoder. Its own epsilon counts toward `epsilon`.
     private : bool
-        False adds no noise, for public or consented scans.
+        False adds no noise, for consented scans.
+    public : bool
+        Anyone may download the scans. No noise is added, and the card says why.
     epsilon, delta : float
         Unset, `epsilon` is 2 for several sites, 4 for one with a `parent`, and 8 for one without.
     recipe, epochs
@@ -70,6 +76,7 @@ class TrainingOptions:
     epochs: int | None = None
     seed: int = 0
     device: str = "auto"
+    public: bool = False
 
     @property
     def encoder_name(self) -> EncoderName:
@@ -78,6 +85,9 @@ class TrainingOptions:
         return self.encoder or implied
 
     def __post_init__(self) -> None:
+        if self.public:
+            object.__setattr__(self, "private", False)
+            require_public(self.parent)
         require_recipe(self.encoder_name, self.recipe)
         require_offered(self.encoder_name, self.settings)
         if self.private and (self.recipe == "paper" or self.epochs is not None):
@@ -88,7 +98,8 @@ class TrainingOptions:
         if self.seed < 0 or (self.epochs or 0) < 0:
             raise FedboldError("`seed` and `epochs` cannot be negative.")
         if not self.private and self.epsilon is not None:
-            raise FedboldError("`epsilon` and `private=False` contradict each other. Give one.")
+            waiver = "`public=True`" if self.public else "`private=False`"
+            raise FedboldError(f"`epsilon` and {waiver} contradict each other. Give one.")
 
 
 def train(
@@ -214,6 +225,8 @@ def _train_fully(
     )
     if parent:
         encoder, start = encoder.for_full_training(parent.weights)
+    elif options.public:
+        encoder, start = public_start(encoder, cohort, options.seed)
     else:
         start = encoder.initial_weights(options.seed)
     schedule = Schedule(options.recipe, options.epochs, options.seed)
@@ -228,6 +241,7 @@ def _train_fully(
         ancestors=parent.ancestry if parent else (),
         sites=tuple(sites),
         cohort_size=len(cohort),
+        public_data=options.public,
         repetition_time=cohort.repetition_time,
         preprocessing=cohort.preprocessing,
     )

@@ -41,8 +41,7 @@ def require_publishable(card: Card, allow_non_private: bool) -> None:
             "This is an adapted model. It holds statistics of the target site's patients with no "
             "privacy guarantee, and is never published. Publish its source model."
         )
-    public_encoder = card.kind == "encoder" and card.public_data
-    if card.privacy is None and not (public_encoder or allow_non_private):
+    if card.privacy is None and not (card.public_data or allow_non_private):
         raise FedboldError(
             "This model has no privacy guarantee: its weights can reveal who was in the study. "
             "Make it without --no-privacy or, for public or consented scans, add "
