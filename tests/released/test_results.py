@@ -10,6 +10,7 @@ import pytest
 
 import fedbold
 from fedbold_client.report import write_run_report
+from fedbold_common.encoders.connectome.settings import ConnectomeSettings
 from fedbold_common.encoders.released import RELEASED_SETTINGS
 from fedbold_common.models.model_file import Model
 
@@ -138,10 +139,12 @@ def test_a_bundle_opens_and_compares_alike(run, release):
     assert_holds(rows("again/predictions.csv"), rows("compared/predictions.csv"), 1e-4)
 
 
-def test_a_study_runs_again_in_its_folder_and_loses_nothing(run, stored, release):
+def test_a_study_runs_again_in_its_folder_and_loses_nothing(run, stored, release, monkeypatch):
     before = {name: rows(f"study/{name}") for name in ("results.csv", "predictions.csv")}
     earlier = (stored / "study/results.csv").read_bytes()
     if release == "0.1.0":
+        # Its models scaled their views, which a user can no longer ask of a new model.
+        monkeypatch.setattr(ConnectomeSettings, "constants", frozenset())
         with (stored / "study.toml").open("a") as study:
             study.write(f"[defaults]\n{STUDY_AS_RELEASED}\n")
     run("scenario run study.toml --data scans --out study")
