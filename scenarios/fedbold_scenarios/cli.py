@@ -86,6 +86,7 @@ def run(
         list[str] | None, typer.Option(help="Run only this of the study's checks, or none.")
     ] = None,
     target: Annotated[list[str] | None, typer.Option(help="Run only this target's tasks.")] = None,
+    group: Annotated[list[str] | None, typer.Option(help="Run only this group of tasks.")] = None,
     seed: Annotated[
         list[int] | None, typer.Option(min=0, max=2**31, help="Use this seed, not the study's.")
     ] = None,
@@ -98,13 +99,13 @@ def run(
 ) -> None:
     """Run a study, and write results.csv and report.html.
 
-    --folder, --method, --check, --target and --seed may each be given several times.
+    --folder, --method, --check, --target, --group and --seed may each be given several times.
     """
     from fedbold_scenarios.studies.report import check_tables, means_table
     from fedbold_scenarios.studies.runner import StudyOptions, run_study
     from fedbold_scenarios.studies.study import load_study
 
-    chosen = load_study(study).narrowed(method or (), seed or (), check or ())
+    chosen = load_study(study).narrowed(method or (), seed or (), check or (), group or ())
     options = StudyOptions(dict(map(_named_folder, folder or ())), target or (), cache, device)
     with progress_bars() as progress:
         summary = run_study(chosen, data, out, options, progress)

@@ -71,13 +71,13 @@ def test_repeated_ids_in_one_table_name_the_remedy(study, renumbered):
 
 
 def test_cross_validation_answers_each_subject_once_from_the_other_folds(study, monkeypatch):
-    folds, real = [], sharing.answer
+    folds, real = [], sharing.fit_predict
 
     def answer(estimator, source, labels, target):
         folds.append([{row.tobytes() for row in part} for part in (source, target)])
         return real(estimator, source, labels, target)
 
-    monkeypatch.setattr(sharing, "answer", answer)
+    monkeypatch.setattr(sharing, "fit_predict", answer)
     run = study('seeds = [0, 1]\ntasks = [{ within = "A", folds = 3 }]\n' + METHODS)
     assert [(len(kept), len(held), kept & held) for kept, held in folds] == [(16, 8, set())] * 6
     assert folds[:3] != folds[3:]

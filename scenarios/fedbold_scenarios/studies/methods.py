@@ -82,6 +82,7 @@ def _require_plugin(name: str, alternatives: tuple[str, ...]) -> str:
 class NamedMethod(Record):
     name: str = Field(min_length=1)
     published: str | None = None
+    max_seeds: PositiveInt | None = None
 
     @field_validator("published")
     @classmethod

@@ -117,10 +117,17 @@ class _MethodRunner:
         self.notes: list[str] = []
 
     def predict(self, study: Study, tasks: Sequence[StudyTask]) -> list[Outcome]:
-        for task, method in product(tasks, study.methods):
+        pairs = [
+            (task, each) for task, each in product(tasks, study.methods) if task.runs(each.name)
+        ]
+        if not pairs:
+            raise FedboldError("None of these methods runs on these tasks. Choose others.")
+        for task, method in pairs:
             with _naming(method, task):
                 self._preflight(method, task)
-        steps = list(product(tasks, study.methods, study.seeds))
+        steps = [
+            (task, each, seed) for task, each in pairs for seed in study.seeds[: each.max_seeds]
+        ]
         outcomes = []
         self.progress("Study", 0, len(steps))
         for done, (task, method, seed) in enumerate(steps, 1):

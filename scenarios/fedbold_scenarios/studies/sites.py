@@ -1,27 +1,29 @@
 """The sites that a study names, read once each. `cpac:NYU` is site NYU of the folder `cpac`."""
 
 import csv
+import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedbold_common.data.cells import name_key, to_number, value_key
-from fedbold_common.data.cohort import Atlas, Cohort, LabelledCohort
-from fedbold_common.data.labels import label_cohort, read_columns, read_labels
-from fedbold_common.data.messages import about
+from fedbold_common.data.cohort import Atlas, Classes, Cohort, LabelledCohort
+from fedbold_common.data.labels import Labels, attach_labels, read_columns, read_labels
+from fedbold_common.data.messages import about, some
 from fedbold_common.data.options import LabelOptions
 from fedbold_common.data.quality.duplicates import duplicates
 from fedbold_common.data.scans import read_cohort
 from fedbold_common.data.tables.table import read_table
 from fedbold_common.errors import FedboldError
 from fedbold_common.progress import Progress, silent
-from fedbold_scenarios.studies.study import LabelTable, Study
+from fedbold_scenarios.studies.study import FolderSettings, LabelTable, Study
 
 if TYPE_CHECKING:
     from fedbold_scenarios.studies.abide import AbideDownload
 
 EVERY_SITE = "*"
+_MISSING_CODES = (-999, -9999)
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ class StudySites:
         self.scratch, self.progress = scratch, progress
         self.cohorts: dict[StudySite, Cohort] = {}
         self.labelled_cohorts: dict[StudySite, LabelledCohort] = {}
+        self._labels: dict[StudySite, Labels] = {}
+        self._columns: dict[tuple[StudySite, str], dict[str, str]] = {}
         self._fetchers: dict[str, AbideDownload] = {}
         self._atlas: Atlas | None = None
 
@@ -70,50 +74,36 @@ class StudySites:
         return list(dict.fromkeys(found))
 
     def cohort(self, site: StudySite) -> Cohort:
-        """A site's scans, with no labels. Every site is mapped onto the first one's atlas."""
+        """Return a site's scans, with no labels, on the atlas of the first site that was read."""
         if site not in self.cohorts:
-            root, own = self._path(site.folder), self.study.folders.get(site.folder)
-            if site.folder in self._fetchers:
-                self.progress(f"Fetching {site}", 0, 1)
-                self._fetchers[site.folder].fetch_site(site.name)
-                self.progress(f"Fetching {site}", 1, 1)
-            options = (own and own.scans) or self.study.scans
-            options = replace(
-                options,
-                motion_table=options.motion_table and root / options.motion_table,
-                exclude=options.exclude and root / options.exclude,
-            )
-            cohort = read_cohort(root / site.name, options, self._atlas)
-            self._atlas = cohort.atlas
-            try:
-                cohort = self._with_motion(site, cohort)
-            except FedboldError:
-                # Many tables hold no motion, and a site that only pretrains needs no table.
-                is_named = "motion_column" in self._label_table(site).model_fields_set
-                if is_named and self._table_path(site).is_file():
-                    raise
-            self.cohorts[site] = cohort
+            original = replace(site, folder=self._original(site.folder))
+            self.cohorts[site] = self._read(site) if original == site else self.cohort(original)
         return self.cohorts[site]
 
     def labelled(self, site: StudySite, ids: Sequence[str] | None = None) -> LabelledCohort:
         """Return a site's labelled subjects or, with `ids`, those among them."""
         if site not in self.labelled_cohorts:
-            self.labelled_cohorts[site] = label_cohort(self.cohort(site), self._label_options(site))
+            self.labelled_cohorts[site] = attach_labels(self.cohort(site), self._read_labels(site))
         whole, wanted = self.labelled_cohorts[site], set(ids or ())
         if ids is None:
             return whole
         return whole.take(n for n, each in enumerate(whole.cohort.ids) if each in wanted)
 
     def truth(self, site: StudySite) -> dict[str, int]:
-        """The labels of a site in the role of a target, by subject."""
-        return read_labels(self._label_options(site), self.cohort(site).ids).by_subject
+        """Return the labels of a site in the role of a target, by subject."""
+        return self._read_labels(site).by_subject
+
+    def scanners(self, site: StudySite) -> dict[str, str]:
+        """Return each subject's scanner, if the study names a `scanner_column`."""
+        if not self._label_table(replace(site, folder=self._original(site.folder))).scanner_column:
+            return {}
+        return {subject.id: subject.folder[0] for subject in self.cohort(site).subjects}
 
     def cells(self, site: StudySite, column: str) -> dict[str, str]:
         """A column of the table by subject, where it is filled in."""
-        table = self._label_options(site)
-        if name_key(column) == name_key(table.column):
+        if name_key(column) == name_key(self._label_table(site).column):
             raise FedboldError(f"{column} holds the labels, which no method sees. Name another.")
-        return read_columns(table.table, [column], self.cohort(site).ids, table.id_column)[column]
+        return self._column(site, column, self.cohort(site))
 
     def covariate(self, site: StudySite) -> dict[str, str]:
         """The cells of `covariate_column` by subject, if the study names one."""
@@ -144,6 +134,84 @@ class StudySites:
         subjects += [replace(each, id="second") for each in second.subjects]
         return bool(duplicates(replace(first, subjects=tuple(subjects))))
 
+    def _read(self, site: StudySite) -> Cohort:
+        root, own = self._path(site.folder), self._settings(site.folder)
+        if site.folder in self._fetchers:
+            self.progress(f"Fetching {site}", 0, 1)
+            self._fetchers[site.folder].fetch_site(site.name)
+            self.progress(f"Fetching {site}", 1, 1)
+        options = own.scans or self.study.scans
+        options = replace(
+            options,
+            motion_table=options.motion_table and root / options.motion_table,
+            exclude=options.exclude and root / options.exclude,
+        )
+        cohort = read_cohort(root / site.name, options, None if own.keep_atlas else self._atlas)
+        if not own.keep_atlas:
+            self._atlas = cohort.atlas
+        try:
+            cohort = self._with_motion(site, cohort)
+        except FedboldError:
+            # Many tables hold no motion, and a site that only pretrains needs no table.
+            is_named = "motion_column" in self._label_table(site).model_fields_set
+            if is_named and self._table_path(site).is_file():
+                raise
+        return self._with_scanners(site, cohort)
+
+    def _read_labels(self, site: StudySite) -> Labels:
+        if site not in self._labels:
+            if self._label_table(site).above_median:
+                self._labels[site] = self._split_at_median(site)
+            else:
+                self._labels[site] = read_labels(self._label_options(site), self.cohort(site).ids)
+        return self._labels[site]
+
+    def _split_at_median(self, site: StudySite) -> Labels:
+        column, cohort = self._label_table(site).column, self.cohort(site)
+        cells = self._column(site, column, cohort)
+        numbers = {
+            subject: number
+            for subject, cell in cells.items()
+            if (number := to_number(cell)) is not None and number not in _MISSING_CODES
+        }
+        if not numbers:
+            raise FedboldError(
+                f"No subject of {site} has a number in {column}, which `above_median` needs. Name "
+                "another `column`."
+            )
+        median = statistics.median(numbers.values())
+        return Labels(
+            {subject: int(number > median) for subject, number in numbers.items()},
+            Classes(positive="above the median", negative="up to the median"),
+            unlabelled=tuple(each for each in cohort.ids if each not in numbers),
+            without_scan=(),
+        )
+
+    def _column(self, site: StudySite, column: str, cohort: Cohort) -> dict[str, str]:
+        if (site, column) not in self._columns:
+            table = self._label_options(site)
+            cells = read_columns(table.table, [column], cohort.ids, table.id_column)[column]
+            self._columns[site, column] = cells
+        return self._columns[site, column]
+
+    def _with_scanners(self, site: StudySite, cohort: Cohort) -> Cohort:
+        """Put each subject in a folder named after their scanner, as a site would."""
+        if not (column := self._label_table(site).scanner_column):
+            return cohort
+        cells = self._column(site, column, cohort)
+        if unknown := [each for each in cohort.ids if each not in cells]:
+            raise FedboldError(f"{column} gives no scanner for {some(unknown)}. Fill it in.")
+        subjects = (replace(each, folder=(cells[each.id],)) for each in cohort.subjects)
+        return replace(cohort, subjects=tuple(subjects))
+
+    def _settings(self, folder: str) -> FolderSettings:
+        return self.study.folders.get(folder) or FolderSettings()
+
+    def _original(self, folder: str) -> str:
+        """Return the folder that holds this one's scans."""
+        same_as = self._settings(folder).same_as
+        return folder if same_as is None else same_as
+
     def _has_own_ids(self, site: StudySite) -> bool:
         given, root = self._label_table(site), self._path(site.folder)
         return bool(given.site_column) or self._table_path(site) == root / site.name / given.table
@@ -153,16 +221,14 @@ class StudySites:
         column = self._label_table(site).motion_column
         if not column or any(subject.mean_fd is not None for subject in cohort.subjects):
             return cohort
-        table = self._label_options(site)
-        cells = read_columns(table.table, [column], cohort.ids, table.id_column)[column]
+        cells = self._column(site, column, cohort)
         numbers = {subject: to_number(cell) for subject, cell in cells.items()}
         known = {each: value for each, value in numbers.items() if value is not None and value >= 0}
         subjects = (replace(each, mean_fd=known.get(each.id)) for each in cohort.subjects)
         return replace(cohort, subjects=tuple(subjects))
 
     def _label_table(self, site: StudySite) -> LabelTable:
-        own = self.study.folders.get(site.folder)
-        return (own and own.labels) or self.study.labels
+        return self._settings(site.folder).labels or self.study.labels
 
     def _table_path(self, site: StudySite) -> Path:
         """The table in the data folder or, if there is none, the one in the site's folder."""
@@ -197,6 +263,7 @@ class StudySites:
         return copy
 
     def _site_names(self, folder: str) -> list[str]:
+        folder = self._original(folder)
         root = self._path(folder)
         if folder in self._fetchers:
             return list(self._fetchers[folder].samples)
@@ -205,6 +272,7 @@ class StudySites:
         return sorted(path.name for path in root.glob("[!.]*") if path.is_dir())
 
     def _path(self, folder: str) -> Path:
+        folder = self._original(folder)
         if folder in self.folders:
             return self.folders[folder]
         if self.data is None:

@@ -38,13 +38,14 @@ class Trial:
     model: Model
     options: AdaptOptions
     covariates: dict[str, dict[str, str]]
+    scanners: Mapping[str, str]
     progress: Progress
 
     @property
     def digest(self) -> str:
         options = self.options
         choices = options.method, options.epochs, options.seed, options.adjust
-        return digest(self.model.sha256, choices, self.covariates)
+        return digest(self.model.sha256, choices, self.covariates, self.scanners)
 
     def adapt(
         self,
@@ -55,8 +56,8 @@ class Trial:
     ) -> AdaptationResult:
         """Adapt as the method does, but for `changes` to its `AdaptOptions`."""
         known = SiteKnowledge(
-            # A study's site is one scanner because the study says so.
-            scanners=dict.fromkeys(cohort.ids, ""),
+            # A study's site is one scanner unless the study names a column of scanners.
+            scanners={each: self.scanners.get(each, "") for each in cohort.ids},
             covariates=self.covariates,
             controls=controls,
             labels=labels or {},
@@ -79,7 +80,7 @@ class SourceFreePredictor:
         require_offered(encoder, changes)
         make_encoder(encoder, regions, method.settings | changes, self.device)
         self._covariates(method, task)
-        return [] if method.pretraining == "none" else self._pretraining_sites(method, task)
+        return self._pretraining_sites(method, task)
 
     def answer(self, method: SourceFreeMethod, task: StudyTask, split: Split, seed: int) -> Arrays:
         trial, target = self.trial(method, task, split, seed), split.target
@@ -114,8 +115,8 @@ class SourceFreePredictor:
             method="shot" if method.adaptation == "shot" else "mfe",
             adjust=method.adjust,
         )
-        covariates = self._covariates(method, task)
-        return Trial(task, split.sources, model, options, covariates, self.progress)
+        covariates, scanners = self._covariates(method, task), self.sites.scanners(task.target)
+        return Trial(task, split.sources, model, options, covariates, scanners, self.progress)
 
     def training_options_at(
         self, method: SourceFreeMethod, site: StudySite, seed: int
@@ -126,7 +127,8 @@ class SourceFreePredictor:
     def _with_encoder(
         self, method: SourceFreeMethod, task: StudyTask, seed: int
     ) -> TrainingOptions:
-        parent = None if method.pretraining == "none" else self._encoder(method, task, seed)
+        sites = self._pretraining_sites(method, task)
+        parent = self._encoder(method, sites, seed) if sites else None
         return replace(self._training_options(method), parent=parent, seed=seed)
 
     def _covariates(self, method: SourceFreeMethod, task: StudyTask) -> dict[str, dict[str, str]]:
@@ -146,9 +148,17 @@ class SourceFreePredictor:
 
     def _pretraining_sites(self, method: SourceFreeMethod, task: StudyTask) -> list[StudySite]:
         """The named sites, less the target's people and any second copy of a site."""
+        if method.pretraining == "none":
+            return []
+        atlas = self.sites.cohort(task.target).atlas
+        named = self.sites.find(method.pretraining_sites)
+        fitting = [site for site in named if self.sites.cohort(site).atlas == atlas]
+        if not fitting:
+            # As at a site that finds no encoder in its atlas, training learns its own networks.
+            return []
         left_out = [task.target, *(() if method.pretrain_on_source else task.sources)]
         chosen: list[StudySite] = []
-        for site in self.sites.find(method.pretraining_sites):
+        for site in fitting:
             if not any(self.sites.same_people(site, other) for other in (*left_out, *chosen)):
                 chosen.append(site)
         if not chosen:
@@ -187,8 +197,7 @@ class SourceFreePredictor:
         inputs = options.encoder_name, method.settings, choices, parent, seed
         return self.cache.model(digest(self._code(method), "source", scans, inputs), compute)
 
-    def _encoder(self, method: SourceFreeMethod, task: StudyTask, seed: int) -> Model:
-        sites = self._pretraining_sites(method, task)
+    def _encoder(self, method: SourceFreeMethod, sites: list[StudySite], seed: int) -> Model:
         cohorts = {site.name: self.sites.cohort(site) for site in sites}
         encoder = self._training_options(method).encoder_name
         recipe = method.pretraining_recipe or method.recipe

@@ -67,14 +67,20 @@ class LabelTable(Record):
     column: str = "DX_GROUP"
     positive: Values = "1"
     negative: Values | None = None
+    above_median: bool = False
+    """The column holds numbers, and a subject above the site's median is positive."""
     id_column: str | None = None
     site_column: str | None = None
     motion_column: str = "func_mean_fd"
     covariate_column: str | None = None
+    scanner_column: str | None = None
 
     @model_validator(mode="after")
     def _never_guess(self) -> Self:
-        if self.column != "DX_GROUP" and "positive" not in self.model_fields_set:
+        if self.above_median:
+            if self.model_fields_set & {"column", "positive", "negative"} != {"column"}:
+                raise ValueError("`above_median` needs `column`, and no `positive` or `negative`")
+        elif self.column != "DX_GROUP" and "positive" not in self.model_fields_set:
             raise ValueError("`column` needs `positive`, which is never guessed")
         return self
 
@@ -84,6 +90,16 @@ class FolderSettings(Record):
 
     labels: LabelTable | None = None
     scans: ScanOptions | None = None
+    keep_atlas: bool = False
+    """Its sites are not mapped onto the atlas of the study's other sites."""
+    same_as: str | None = None
+    """The folder whose scans these are, under other labels. "" is the data folder itself."""
+
+    @model_validator(mode="after")
+    def _scans_are_read_once(self) -> Self:
+        if self.same_as is not None and (self.scans or self.keep_atlas):
+            raise ValueError("a folder with `same_as` takes only `labels`")
+        return self
 
 
 class TaskEntry(Record):
@@ -101,6 +117,7 @@ class TaskEntry(Record):
     prevalence: Share | None = None
     subjects: int | None = Field(default=None, ge=2)
     group: str = ""
+    methods: Names = ()
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:
@@ -193,6 +210,21 @@ class Study(Document):
         return self
 
     @model_validator(mode="after")
+    def _tasks_name_its_methods(self) -> Self:
+        named = {name for entry in self.tasks for name in entry.methods}
+        if unknown := named - {method.name for method in self.methods}:
+            raise ValueError(f"a task's `methods` has {min(unknown)!r}, which is no method's name")
+        return self
+
+    @model_validator(mode="after")
+    def _folders_lead_to_scans(self) -> Self:
+        copies = {name: each.same_as for name, each in self.folders.items()}
+        for name, original in copies.items():
+            if original is not None and copies.get(original) is not None:
+                raise ValueError(f"`same_as` of {name} must name a folder that has none itself")
+        return self
+
+    @model_validator(mode="after")
     def _checks_have_methods(self) -> Self:
         for check in self.checks:
             found = {method.name for method in self.checked_methods(check)}
@@ -222,28 +254,35 @@ class Study(Document):
         }
 
     def narrowed(
-        self, methods: Sequence[str] = (), seeds: Sequence[int] = (), checks: Sequence[str] = ()
+        self,
+        methods: Sequence[str] = (),
+        seeds: Sequence[int] = (),
+        checks: Sequence[str] = (),
+        groups: Sequence[str] = (),
     ) -> Self:
-        """Return the study with only these methods and checks, and with these seeds instead.
+        """Return the study with only these methods, checks and groups of tasks, and these seeds.
 
         The check "none" leaves all checks out.
         """
         changes = {
             "methods": _only(self.methods, methods, "method"),
             "checks": () if "none" in checks else _only(self.checks, checks, "check"),
+            "tasks": _only(self.tasks, groups, "group", "group"),
             "seeds": tuple(dict.fromkeys(seeds)) or self.seeds,
         }
         return self.model_copy(update=changes)
 
 
-def _only(entries: Sequence[Any], wanted: Sequence[str], noun: str) -> tuple[Any, ...]:
-    names = [entry.name for entry in entries]
+def _only(
+    entries: Sequence[Any], wanted: Sequence[str], noun: str, key: str = "name"
+) -> tuple[Any, ...]:
+    names = list(dict.fromkeys(getattr(entry, key) for entry in entries))
     if unknown := set(wanted) - set(names):
         raise FedboldError(
             f"The study has no {noun} {min(unknown)!r}. Its {noun}s are "
             f"{', '.join(names) or 'none'}."
         )
-    return tuple(entry for entry in entries if entry.name in (wanted or names))
+    return tuple(entry for entry in entries if getattr(entry, key) in (wanted or names))
 
 
 def _spell_out(method: object, defaults: dict[str, Any]) -> object:

@@ -23,7 +23,11 @@ class StudyTask:
     prevalence: float | None = None
     subjects: int | None = None
     group: str = ""
+    methods: tuple[str, ...] = ()
     folds: int | None = None
+
+    def runs(self, method: str) -> bool:
+        return method in (self.methods or [method])
 
     @property
     def resampled(self) -> bool:
@@ -75,7 +79,7 @@ def _tasks_of(entry: TaskEntry, sites: StudySites, only: Sequence[str]) -> Itera
     targets = sites.find(entry.within or entry.pairs or entry.target)
     if any(name.endswith(EVERY_SITE) for name in entry.target):
         targets = [each for each in targets if not any(map(each.is_called_like, named))]
-    common = entry.prevalence, entry.subjects, entry.group
+    common = entry.prevalence, entry.subjects, entry.group, entry.methods
     for target in (each for each in targets if not only or _spellings(each).intersection(only)):
         if entry.within:
             name = f"{target} ({entry.folds} folds)"

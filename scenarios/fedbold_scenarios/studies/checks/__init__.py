@@ -68,7 +68,9 @@ def run_checks(
         memo: dict[Any, Any] = {}
         for done, (group, method, seed) in enumerate(steps):
             predictor.progress(f"Check {entry.name}", done, len(steps))
-            own = [task for task in tasks if task.group == group]
+            own = [task for task in tasks if task.group == group and task.runs(method.name)]
+            if not own:
+                continue
             with about(f"The check {entry.name} of {method.name}"):
                 table = _measure(entry, own, method, seed, predictor, memo)
             names: Row = {"check": entry.name, "group": group, "method": method.name, "seed": seed}
