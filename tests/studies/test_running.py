@@ -94,7 +94,7 @@ def test_the_upper_bound_is_labelled_and_is_the_best_of_the_grid(study):
 
 def test_an_interrupted_study_resumes_and_a_finished_one_computes_nothing(study, monkeypatch):
     text = 'seeds = [0, 1]\ntasks = [{ source = "A", target = ["B", "C", "D"] }]\nmethods = ["jda"]'
-    calls, real = [], sharing.answer
+    calls, real = [], sharing.fit_predict
 
     def answer(*arguments):
         calls.append(arguments)
@@ -102,7 +102,7 @@ def test_an_interrupted_study_resumes_and_a_finished_one_computes_nothing(study,
             raise KeyboardInterrupt
         return real(*arguments)
 
-    monkeypatch.setattr(sharing, "answer", answer)
+    monkeypatch.setattr(sharing, "fit_predict", answer)
     with pytest.raises(KeyboardInterrupt):
         study(text)
     resumed, again = study(text), study(text)
