@@ -81,8 +81,8 @@ class AdaptedTarget:
         # Imported on demand: most callers never ask for a report.
         from fedbold_client.adapting import adaptation_run, write_run
         from fedbold_client.evaluation import with_evaluation
+        from fedbold_client.origin import Origin
         from fedbold_client.report import render_report
-        from fedbold_client.run_folder import Origin
 
         origin = Origin(name="from Python", sha256=self.source.sha256, card=self.source.card)
         run = adaptation_run(origin, self.cohort, self.result, self.options, self.known)

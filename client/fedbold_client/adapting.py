@@ -1,4 +1,4 @@
-"""Adapt a verified model at a site, and apply a finished run to new scans."""
+"""Adapt a model at a site, and apply a finished run to new scans."""
 
 import hashlib
 import json
@@ -11,12 +11,13 @@ import numpy as np
 
 from fedbold_client.evaluation import with_evaluation
 from fedbold_client.home import SiteHome
+from fedbold_client.model_source import find_model
+from fedbold_client.origin import Origin
 from fedbold_client.predictions import PAIR_SEPARATOR, REMAINDER, SubjectTable, read_predictions
 from fedbold_client.report import write_report
 from fedbold_client.run_folder import (
     ADAPTED_MODEL,
     Details,
-    Origin,
     Run,
     ScannerSummary,
     Summary,
@@ -55,7 +56,7 @@ _OF_THE_ADAPTATION = ("adapted_sha256", "home", "settings", "steps", "scanners",
 def adapt_site(
     home: Path | str,
     data: Path | str,
-    model_name: str,
+    model_name: Path | str,
     out: Path | str,
     options: AdaptOptions | None = None,
     scans: ScanOptions | None = None,
@@ -63,16 +64,17 @@ def adapt_site(
     *,
     site_files: SiteFiles | None = None,
 ) -> Run:
-    """Adapt a model of the trusted registry to the scans in `data`, and write the run to `out`.
+    """Adapt a model to the scans in `data`, and write the run to `out`.
 
+    `model_name` is a name in the trusted registry, or an unsigned file, which needs no home.
     Called again after an interruption, it carries on.
     """
     site, data, out = SiteHome(Path(home)), Path(data), Path(out)
     options, scans = options or AdaptOptions(), scans or ScanOptions()
     site_files = site_files or SiteFiles()
     files.require_new(out)
-    verified = site.registry.fetch(model_name)
-    card = verified.model.card
+    model, origin = find_model(model_name, site)
+    card = model.card
     require_kind(card, "source")
     unfinished = out.resolve().with_name(f".{out.resolve().name}.unfinished")
     with site.plugins():
@@ -82,16 +84,8 @@ def adapt_site(
         edge_copies = 4 if encoder.features_are_edges else 0
         cohort = read_cohort(data, scans, card.atlas, progress, edge_copies)
         known, warnings = site_files.read(data, scans, cohort, options.adjust)
-        checkpoint = Checkpoint(unfinished / _job_digest(verified.sha256, options, cohort, known))
-        result = adapt(verified.model, cohort, options, progress, checkpoint, known=known)
-    origin = Origin(
-        name=verified.name,
-        sha256=verified.sha256,
-        fingerprint=verified.fingerprint,
-        verified_at=verified.verified_at,
-        notice=verified.notice,
-        card=card,
-    )
+        checkpoint = Checkpoint(unfinished / _job_digest(origin.sha256, options, cohort, known))
+        result = adapt(model, cohort, options, progress, checkpoint, known=known)
     cohort = replace(cohort, warnings=(*cohort.warnings, *warnings))
     run = adaptation_run(origin, cohort, result, options, known, home=Path(home), scans=scans)
     if table := site_files.labels:
@@ -269,8 +263,11 @@ def _check_withdrawal(run: Summary, model: Model, home: Path) -> str | None:
     """Ask the home that adapted the model as well, so that leaving out --home hides nothing."""
     homes = dict.fromkeys([run.home or home.resolve(), home.resolve()])
     registries = [TrustedRegistry(each) for each in homes]
-    pinned = [registry for registry in registries if registry.is_pinned] or registries[-1:]
-    notices = [each.require_not_withdrawn(model, *run.model.card.lineage) for each in pinned]
+    pinned = [registry for registry in registries if registry.is_pinned]
+    if not pinned and not run.model.verified_at:
+        return None
+    lineage = run.model.card.lineage
+    notices = [each.require_not_withdrawn(model, *lineage) for each in pinned or registries[-1:]]
     return notices[0]
 
 

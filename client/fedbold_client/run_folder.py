@@ -20,6 +20,7 @@ import numpy as np
 from pydantic import AwareDatetime, Field, JsonValue, ValidationError
 
 from fedbold_client.evaluation_format import Evaluation, save_evaluation
+from fedbold_client.origin import Origin
 from fedbold_client.predictions import (
     CONTRIBUTIONS,
     SubjectTable,
@@ -28,7 +29,6 @@ from fedbold_client.predictions import (
 )
 from fedbold_common.data.cohort import AtlasMapping, Exclusion
 from fedbold_common.errors import FedboldError
-from fedbold_common.models.card import Card
 from fedbold_common.records import Document, Record, explain, now
 
 SUMMARY = "summary.json"
@@ -42,17 +42,6 @@ _Part = TypeVar("_Part", bound=Document)
 def versions() -> dict[str, str]:
     packages = ("fedbold", "numpy", "torch")
     return {"python": platform.python_version(), **{name: version(name) for name in packages}}
-
-
-class Origin(Record):
-    """The source model, and the check of its signature. One given in Python has had none."""
-
-    name: str
-    sha256: str
-    fingerprint: str | None = None
-    verified_at: AwareDatetime | None = None
-    notice: str | None = None
-    card: Card
 
 
 class Thresholds(Record):

@@ -86,7 +86,9 @@ def cost_options(
 )
 def adapt(
     data: DataArgument,
-    model: Annotated[str, typer.Option(help="The source model's name in the trusted registry.")],
+    model: Annotated[
+        str, typer.Option(help="A source model: its name in the trusted registry, or its file.")
+    ],
     out: OutOption,
     costs: Costs,
     scans: ScanOptions,
@@ -116,7 +118,7 @@ def adapt(
     home: HomeOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Adapt a verified model to this site's scans, and score each subject.
+    """Adapt a model to this site's scans, and score each subject.
 
     Subjects are only ranked, unless --prevalence, --controls or --labels says something of the
     cohort. Each scanner is adapted on its own.
@@ -182,13 +184,12 @@ def predict(
 
 
 def _show(run: "Run", out: Path, as_json: bool) -> None:
+    from fedbold_common.models.describe import printable
     from fedbold_common.pages import decimal, span
 
     summary, found = run.summary, run.evaluation
     tell_about(summary)
-    if summary.model.notice:
-        tell(summary.model.notice)
-    for note in (*summary.notes, *[RANKS_ONLY] * summary.ranks_only):
+    for note in (*summary.model.notices, *summary.notes, *[RANKS_ONLY] * summary.ranks_only):
         tell(note)
     for warning in found["warnings"] if found else ():
         tell(f"Warning: {warning}")
@@ -200,6 +201,8 @@ def _show(run: "Run", out: Path, as_json: bool) -> None:
         f"{decisions['positive']} positive, {decisions['negative']} negative, "
         f"{decisions['defer']} deferred"
     )
+    if not summary.model.verified_at:
+        print(f"Model: {printable(summary.model.name)} (unsigned)")
     print(f"Subjects: {summary.subjects} ({'ranked' if summary.ranks_only else calls})")
     if len(summary.scanners) > 1:
         sizes = (f"{each.name} ({scanners[each.name]})" for each in summary.scanners)
