@@ -19,13 +19,13 @@ _TOPICS = {
     "Privacy": "epsilon validation-epsilon delta colluding-sites no-privacy",
     "For the card": "intended-use population",
     "Method": "encoder recipe rounds epochs seed",
-    "Denoising": "denoise global-signal low-pass",
+    "Denoising": "denoise global-signal high-pass low-pass fd-threshold dummy-scans",
     "Atlas": "atlas atlas-image atlas-name region-table regions space columns fill-absent",
     "Choosing and reading scans": (
-        "task session variant pattern exclude min-time-points max-lost-regions rows variable "
-        "repetition-time preprocessing"
+        "participant-label task session variant pattern exclude min-time-points max-lost-regions "
+        "rows variable repetition-time preprocessing"
     ),
-    "General": "yes wait plan-only plugin cache device home json help",
+    "General": "yes wait plan-only plugin cache jobs device home json help",
 }
 _TOPIC_OF = {f"--{name}": topic for topic, names in _TOPICS.items() for name in names.split()}
 _FEW_OPTIONS = 6

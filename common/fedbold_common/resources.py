@@ -1,6 +1,8 @@
 """The machine's memory and cores: refuse work that cannot fit, and spread it over threads."""
 
 import ctypes
+import math
+import os
 import platform
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +18,12 @@ from fedbold_common.errors import FedboldError
 
 _ALWAYS_FITS = 2**27
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_CONTAINER_QUOTAS = (
+    [Path("/sys/fs/cgroup/cpu.max")],
+    [Path(f"/sys/fs/cgroup/cpu/cpu.cfs_{name}_us") for name in ("quota", "period")],
+)
+# Slurm, Grid Engine, PBS, Torque and LSF, which need not confine a job to the cores it was given.
+_ALLOTTED = "SLURM_CPUS_PER_TASK SLURM_CPUS_ON_NODE NSLOTS NCPUS PBS_NUM_PPN LSB_DJOB_NUMPROC"
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -62,6 +70,18 @@ def free_memory() -> int:
     if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdecimal():
         return min(free, int(limit) - psutil.Process().memory_info().rss)
     return free
+
+
+def available_cores() -> int:
+    """Count the cores that this process's affinity, container and scheduler allow, up to eight."""
+    own = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    allotted = (os.environ.get(name, "") for name in _ALLOTTED.split())
+    counts = [_MAX_THREADS, own or 1, *(int(each) for each in allotted if each.isdecimal())]
+    for paths in _CONTAINER_QUOTAS:
+        if all(map(Path.exists, paths)):
+            quota, period = " ".join(map(Path.read_text, paths)).split()
+            counts += [math.ceil(int(quota) / int(period))] if quota.isdecimal() else []
+    return max(min(counts), 1)
 
 
 def in_threads(

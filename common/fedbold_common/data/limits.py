@@ -1,5 +1,7 @@
 """The largest input that fedbold reads."""
 
+import math
+
 from fedbold_common.errors import FedboldError
 
 MAX_FILE_MB = 64
@@ -9,7 +11,7 @@ MAX_FILE_VALUES = 8_000_000
 MAX_SUBJECTS = 10_000
 MAX_COHORT_VALUES = 1_000_000_000
 MAX_FOLDER_FILES = 500_000
-MAX_IMAGE_VALUES = 2_000_000_000
+MAX_VOLUME_VOXELS = 100_000_000
 MAX_TABLE_ROWS = 200_000
 MAX_REPETITION_TIME = 30.0
 
@@ -21,6 +23,10 @@ def require_within(count: int, limit: int, what: str, remedy: str) -> None:
 
 def require_small_file(size: int) -> None:
     require_within(-(-size // 2**20), MAX_FILE_MB, "MB", "Keep only the rows and columns needed.")
+
+
+def require_small_volume(shape: tuple[int, ...]) -> None:
+    require_within(math.prod(shape), MAX_VOLUME_VOXELS, "voxels", "Resample it to larger voxels.")
 
 
 def require_small_series(rows: int, columns: int) -> None:

@@ -63,17 +63,26 @@ class Denoising(StrEnum):
 
 @dataclass(frozen=True)
 class ExtractOptions:
-    """How images become region time series. With no `denoise`, fMRIPrep's images get `simple`."""
+    """How images become region time series. See docs/extracting.md.
 
-    atlas_image: Path | str
+    `atlas_image` is a file, or the name of a known atlas. With no `denoise`, fMRIPrep's images get
+    `simple`.
+    """
+
+    atlas_image: Path | str | None = None
     atlas_name: str | None = None
     region_table: Path | str | None = None
     space: str | None = None
     pattern: str | None = None
     denoise: Denoising | None = None
-    global_signal: bool = False
+    global_signal: bool | None = None
     low_pass: float | None = None
     repetition_time: float | None = None
+    high_pass: float | None = None
+    fd_threshold: float | None = None
+    dummy_scans: int | None = None
+    participant_labels: Sequence[str] = ()
+    jobs: int | None = None
 
 
 def require_valid(options: ScanOptions) -> None:

@@ -277,7 +277,6 @@ def _preprocessing(
 ) -> str | None:
     known = {run.sidecar.preprocessing for run in runs} - {None}
     if len(known) > 1:
-        warnings.append(
-            "Some scans had global signal regression and some did not. Use one pipeline."
-        )
+        ways = "; ".join(sorted(filter(None, known)))
+        warnings.append(f"The scans were denoised in several ways: {ways}. Use one pipeline.")
     return options.preprocessing or (known.pop() if len(known) == 1 else None)

@@ -41,7 +41,7 @@ def pack_image(regions: np.ndarray, affine: np.ndarray) -> LabelImage:
 
 
 @lru_cache(maxsize=4)
-def _unpack(image: LabelImage, size: int) -> tuple[np.ndarray, np.ndarray]:
+def unpack_image(image: LabelImage, size: int) -> tuple[np.ndarray, np.ndarray]:
     """The voxels' regions from 0, or ABSENT, and the affine. A plan's image is not trusted."""
     affine = np.reshape(image.affine, (4, 4))
     try:
@@ -72,7 +72,7 @@ def has_geometry(atlas: Atlas) -> bool:
 def _points(atlas: Atlas) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Points that stand for an atlas: their MNI millimetres, their volumes and their regions."""
     if atlas.image:
-        regions, affine = _unpack(atlas.image, atlas.size)
+        regions, affine = unpack_image(atlas.image, atlas.size)
         voxels = np.argwhere(regions != ABSENT)
         volumes = np.full(len(voxels), _voxel_volume(affine))
         return voxels @ affine[:3, :3].T + affine[:3, 3], volumes, regions[tuple(voxels.T)]
@@ -92,7 +92,7 @@ def _points(atlas: Atlas) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def _regions_at(atlas: Atlas, points: np.ndarray) -> np.ndarray:
     if not atlas.image:
         return _points(atlas)[2]
-    regions, affine = _unpack(atlas.image, atlas.size)
+    regions, affine = unpack_image(atlas.image, atlas.size)
     voxels = np.floor((points - affine[:3, 3]) @ np.linalg.inv(affine[:3, :3]).T + 0.5)
     inside = ((voxels >= 0) & (voxels < regions.shape)).all(axis=1)
     found = np.full(len(points), ABSENT)

@@ -26,12 +26,15 @@ class LabelFile:
     name: str
     regions: dict[int, str]
 
+    def places(self) -> np.ndarray:
+        """Return each voxel's region, counted from 1, and 0 for the background."""
+        voxels = np.asarray(self.image.dataobj)
+        return np.searchsorted([0, *self.regions], voxels).astype(np.int16)
+
     def as_atlas(self) -> ImageAtlas:
-        codes, voxels = list(self.regions), np.asarray(self.image.dataobj)
-        places = np.where(voxels > 0, np.searchsorted(codes, voxels) + 1, 0)
         atlas = named_atlas(self.name, list(self.regions.values()))
-        image = pack_image(places, self.image.affine)
-        return ImageAtlas(atlas.model_copy(update={"image": image}), tuple(codes))
+        image = pack_image(self.places(), self.image.affine)
+        return ImageAtlas(atlas.model_copy(update={"image": image}), tuple(self.regions))
 
 
 def read_label_file(path: Path, table: Path | None = None, name: str | None = None) -> LabelFile:
@@ -51,10 +54,13 @@ def read_label_file(path: Path, table: Path | None = None, name: str | None = No
         if len(codes) < 2:
             raise FedboldError("it has fewer than two regions. Give a whole atlas.")
         limits.require_within(len(codes), limits.MAX_REGIONS, "regions", "Give a coarser atlas.")
-    regions = {code: str(code) for code in codes}
-    if table:
-        with about(table):
-            regions = _region_names(table, codes)
+    regions = region_names(table, codes) if table else {code: str(code) for code in codes}
+    labels = nibabel.Nifti1Image(voxels, image.affine)
+    return LabelFile(labels, atlas_name(path, regions, name), regions)
+
+
+def atlas_name(path: Path, regions: dict[int, str], name: str | None) -> str:
+    """Name an atlas by its regions if they are a known one's, else as given, else by its file."""
     in_file_name = re.search(r"(?:atlas|seg)-([^_.]+)", path.name)
     name = name or (in_file_name[1] if in_file_name else NIFTI.sub("", path.name))
     located = locate(named_atlas(None, list(regions.values())))
@@ -62,13 +68,18 @@ def read_label_file(path: Path, table: Path | None = None, name: str | None = No
         name = located.known.name
     if not (name := re.sub(r"[^A-Za-z0-9]", "", name)):
         raise FedboldError(f"{path}: name the atlas in letters and digits.")
-    return LabelFile(nibabel.Nifti1Image(voxels, image.affine), name, regions)
+    return name
 
 
 def table_beside(path: Path) -> Path | None:
     """As in BIDS, an image's regions are in the TSV file of the same name."""
     table = path.with_name(NIFTI.sub("", path.name) + ".tsv")
     return table if table.is_file() else None
+
+
+def region_names(table: Path, codes: list[int]) -> dict[int, str]:
+    with about(table):
+        return _region_names(table, codes)
 
 
 def _region_names(path: Path, codes: list[int]) -> dict[int, str]:

@@ -11,9 +11,9 @@ from typing import Any
 from fedbold_common.data import cells, limits
 from fedbold_common.data.folders.names import ScanFile
 from fedbold_common.data.messages import about
+from fedbold_common.data.preprocessing import Preprocessing
 from fedbold_common.errors import FedboldError
 
-WITH_GSR, WITHOUT_GSR = "global signal regression", "no global signal regression"
 _KINDS = {
     "outliers": r"_outliers\.tsv$",
     "motion": r"_(?:motion|desc-confounds_[a-z]+)\.tsv$|_desc-FDPower_motion\.1D$",
@@ -135,10 +135,12 @@ def _number(fields: dict[str, Any], *names: str) -> float | None:
 
 
 def _preprocessing(fields: dict[str, Any]) -> str | None:
-    """One of two fixed phrases, so that no path or id in a sidecar can reach a model's card."""
+    """Only fixed words, so that no path or id in a sidecar can reach a model's card."""
+    if words := str(Preprocessing.parse(str(fields.get("Denoising")))):
+        return words
     setting = fields.get("Setting")
     halfpipe = setting.get("ConfoundsRemoval") if isinstance(setting, dict) else None
     regressors = fields.get("ConfoundRegressors", halfpipe)
     if not isinstance(regressors, list):
         return None
-    return WITH_GSR if re.search("global_?signal", str(regressors), re.I) else WITHOUT_GSR
+    return str(Preprocessing(bool(re.search("global_?signal", str(regressors), re.I))))

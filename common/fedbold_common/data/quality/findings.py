@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from fedbold_common.data.atlases.known import KNOWN, is_numbered, locate, narrows
-from fedbold_common.data.cells import name_key
 from fedbold_common.data.cohort import Atlas, Cohort
 from fedbold_common.data.messages import counted, some
+from fedbold_common.data.preprocessing import same_preprocessing
 from fedbold_common.data.quality.duplicates import duplicate_message, duplicates
 from fedbold_common.data.quality.outliers import outliers
 from fedbold_common.data.tables.ids import id_key, id_number
@@ -102,7 +102,7 @@ def fit_warnings(cohort: Cohort, card: ModelFacts) -> list[str]:
             "The model may do worse here: check it on labelled scans."
         )
     here, there = cohort.preprocessing, card.preprocessing
-    if here and there and name_key(here) != name_key(there):
+    if here and there and not same_preprocessing(here, there):
         warnings.append(
             f"The preprocessing is {here!r} here and {there!r} in the model's scans. "
             "If these differ, the model may do worse here: check it on labelled scans."
