@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fedbold_common.cli import home_folder
 from fedbold_common.protocol.enrolment import EnrolmentRequest
+from fedbold_common.protocol.processes import exclusive
 from fedbold_common.protocol.roster import Roster
 from fedbold_server.federation.members import Members
 from fedbold_server.federation.run_store import RunStore
@@ -66,5 +67,9 @@ class CoordinatorHome:
             sites=tuple(self.members.peers()),
         )
 
-    def kit_path(self, site: str) -> Path:
-        return self.path / "kits" / f"{site}.kit.json"
+    def renew_tls(self) -> Roster:
+        """Replace the certificate authority, and return the roster by which sites learn it."""
+        with exclusive(self.serve_lock, "Stop `coordinator serve` first, and start it afterwards."):
+            self.members.address()
+            self.authority.discard()
+            return self.enrol([])

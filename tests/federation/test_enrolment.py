@@ -11,6 +11,7 @@ from fedbold_client.federation import doctor
 from fedbold_client.home import SiteHome
 from fedbold_client.home.policy import Policy
 from fedbold_common.errors import FedboldError
+from fedbold_common.protocol.roster import Roster
 
 
 def test_enrolment_needs_no_running_server_and_moves_no_secret(site, hub, address, tmp_path):
@@ -145,3 +146,20 @@ def test_the_doctor_names_a_wrong_clock(ahead, cause):
     theirs = format_datetime(datetime.now(UTC) - timedelta(seconds=ahead), usegmt=True)
     with pytest.raises(FedboldError, match=cause):
         doctor._clock(theirs)
+
+
+def test_one_request_gives_a_roster_as_several_do(site, hub, address, tmp_path):
+    hub("enroll", site("A", "enroll", "--name", "A"), "--address", address, "--out", tmp_path / "1")
+    assert [each.name for each in Roster.load(tmp_path / "1").sites] == ["A"]
+    hub("enroll", site("B", "enroll", "--name", "B"), "--out", tmp_path / "2")
+    site("B", "enroll", "--kit", tmp_path / "2", "--fingerprint", hub("fingerprint"))
+    assert SiteHome(tmp_path / "B").peers.all() == {}
+    site("B", "enroll", "--roster", tmp_path / "2", typed="y\ny\n")
+    assert list(SiteHome(tmp_path / "B").peers.all()) == ["A"]
+
+
+def test_the_policy_invites_editing(site, tmp_path):
+    site("A", "enroll", "--name", "A")
+    text = (tmp_path / "A/policy.toml").read_text()
+    assert "Edit it" in text.splitlines()[0]
+    assert "Do not edit" not in text

@@ -29,12 +29,12 @@ def enroll(
         typer.Option(help="Step two: the coordinator's roster. Pins it and every site on it."),
     ] = None,
     kit: Annotated[
-        Path | None, typer.Option(help="Step two with a kit, which pins no other site.")
+        Path | None, typer.Option(help="Step two: take only the coordinator from the roster.")
     ] = None,
     fingerprint: Annotated[
         str | None,
         typer.Option(
-            help="The roster's fingerprint as you heard it or, for a kit, the registry's."
+            help="The roster's fingerprint as you heard it or, with --kit, the registry's."
         ),
     ] = None,
     confirmed_by: Annotated[
@@ -46,15 +46,14 @@ def enroll(
     home: HomeOption = None,
 ) -> None:
     """Make this site's keys and a request to enrol, or accept the coordinator's answer."""
-    from fedbold_client.federation.enrolment import install_kit, request_enrolment
+    from fedbold_client.federation.enrolment import install_kit, read_kit, request_enrolment
     from fedbold_common.files import require_new
-    from fedbold_common.protocol.enrolment import Kit
 
     site = site_home(home)
     if roster and not (name or out or kit):
         _accept_roster(site, roster, fingerprint, confirmed_by)
     elif kit and not (name or out or roster or confirmed_by):
-        install_kit(site, installed := Kit.load(kit), fingerprint)
+        install_kit(site, installed := read_kit(site, kit), fingerprint)
         tell(f"Enrolled at {installed.address}. Next: `site-client pin`, then `doctor`.")
         if fingerprint is None:
             tell(f"Confirm with the coordinator its fingerprint, {installed.registry_fingerprint}")

@@ -39,7 +39,7 @@ def trust(
 @app.command()
 def models(
     name: Annotated[
-        str | None, typer.Argument(help="Fetch this model for use offline, and show its card.")
+        str | None, typer.Argument(help="Fetch asd or asd@3 for use offline, and show its card.")
     ] = None,
     as_json: JsonOption = False,
     home: HomeOption = None,
@@ -51,7 +51,8 @@ def models(
     if name is None:
         _print_overview(registry.overview(), as_json)
     else:
-        _print_model(registry.fetch(name), registry.history(name), as_json)
+        verified = registry.fetch(name)
+        _print_model(verified, registry.history(verified.name), as_json)
 
 
 def _print_overview(overview: "Overview", as_json: bool) -> None:
@@ -109,7 +110,7 @@ def _print_model(
         tell(verified.notice)
     card = verified.model.card
     if as_json:
-        identity = {"name": verified.name, "sha256": verified.sha256, "version": len(history)}
+        identity = {"name": verified.name, "sha256": verified.sha256, "version": verified.version}
         print_json(identity | {"card": card.model_dump(mode="json")})
         return
     for heading, text in [*describe_card(card), ("SHA-256", verified.sha256)]:

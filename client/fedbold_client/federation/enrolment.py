@@ -1,5 +1,6 @@
 """A site's half of enrolment: make keys and a request, then install the coordinator's kit."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from cryptography.hazmat.primitives import serialization
@@ -10,6 +11,7 @@ from fedbold_client.trust import TrustedRegistry
 from fedbold_common import files
 from fedbold_common.errors import FedboldError
 from fedbold_common.protocol.enrolment import EnrolmentRequest, Kit
+from fedbold_common.protocol.roster import Roster
 
 
 def flower_key_path(home: SiteHome) -> Path:
@@ -55,6 +57,19 @@ def request_enrolment(home: SiteHome, name: str) -> EnrolmentRequest:
 
 def kit_path(home: SiteHome) -> Path:
     return home.path / "kit.json"
+
+
+def read_kit(home: SiteHome, path: Path) -> Kit:
+    """Return the coordinator's part of a roster, or the kit that an earlier release wrote."""
+    with suppress(FedboldError):
+        return Kit.load(path)
+    roster, own = Roster.load(path), home.keys.require().public
+    if own not in roster.sites:
+        raise FedboldError(
+            f"{path} was made for other keys than those of {own.name} in {home}. Send the "
+            "coordinator this site's request, and ask for a new roster."
+        )
+    return roster.kit_for(own)
 
 
 def install_kit(home: SiteHome, kit: Kit, fingerprint: str | None = None) -> None:

@@ -11,9 +11,13 @@ from fedbold_common import files
 from fedbold_common.errors import FedboldError
 from fedbold_common.records import Document
 
+_HEADING = "# What this site allows. Edit it with your privacy officer; a change holds at once."
+
 
 class Policy(Document):
-    format_version: int = 2
+    format_version: int = Field(
+        default=2, description="This is no setting: it tells fedbold how to read the file."
+    )
     least_cohort_size: int = Field(
         default=10, ge=1, description="The site contributes nothing from fewer subjects than this."
     )
@@ -68,11 +72,12 @@ class PolicyFile:
         """Spell out the defaults for the operator to edit, unless there is a policy already."""
         if self.path.exists():
             return
+        fields = sorted(Policy.model_fields.items(), key=lambda item: item[0] == "format_version")
         blocks = [
-            f"# {field.description or 'Do not edit.'}\n{name} = {to_json(field.default).decode()}"
-            for name, field in Policy.model_fields.items()
+            f"# {field.description}\n{name} = {to_json(field.default).decode()}"
+            for name, field in fields
         ]
-        files.write_bytes(self.path, ("\n\n".join(blocks) + "\n").encode())
+        files.write_bytes(self.path, ("\n\n".join([_HEADING, *blocks]) + "\n").encode())
 
     def require_cohort_size(self, subjects: int) -> None:
         if subjects < (least := self.load().least_cohort_size):

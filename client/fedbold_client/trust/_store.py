@@ -55,10 +55,17 @@ class Store:
 
     def model(self, sha256: str, origin: str) -> Model | None:
         """The site's copy, if it still has its hash. Only then is it parsed."""
+        content = self._content(sha256)
+        return None if content is None else Model.from_bytes(content, origin)
+
+    def holds(self, sha256: str) -> bool:
+        return self._content(sha256) is not None
+
+    def _content(self, sha256: str) -> bytes | None:
         written = self.model_path(sha256)
         for path in (written, self.original / _MODELS / written.name):
             if path.exists() and sha256_of(content := path.read_bytes()) == sha256:
-                return Model.from_bytes(content, origin)
+                return content
         return None
 
     def learn(self, withdrawn: dict[str, Withdrawal]) -> None:

@@ -18,10 +18,16 @@ from fedbold_common.protocol.registry_format import (
     Catalogue,
     read_signed,
     sha256_of,
+    stage_file,
 )
 
 _LIMITS = UpdaterConfig()
 _FRESH_COPY = "Get a fresh copy of the registry from the coordinator."
+
+
+class _Updater(Updater):
+    def _update_root_symlink(self) -> None:
+        """Make no link, which some disks cannot hold. Every look starts from the pinned root."""
 
 
 class Verifier:
@@ -46,7 +52,7 @@ class Verifier:
 
     def refresh(self, first_root: bytes) -> Catalogue:
         with self._explained():
-            self._updater = Updater(
+            self._updater = _Updater(
                 str(self._folder), "metadata", None, "targets", self._source, bootstrap=first_root
             )
             self._updater.refresh()
@@ -75,8 +81,13 @@ class Verifier:
 
     def version(self, name: str, sha256: str) -> bytes:
         """The bytes of any version in the signed history, which vouches for them by their hash."""
+        return self._with_hash(f"targets/{sha256}.{name}{MODEL_SUFFIX}", sha256)
+
+    def stage_result(self, sha256: str) -> bytes:
+        return self._with_hash(stage_file(sha256), sha256)
+
+    def _with_hash(self, path: str, sha256: str) -> bytes:
         with self._explained():
-            path = f"targets/{sha256}.{name}{MODEL_SUFFIX}"
             content = self._source.download_bytes(path, MAX_MODEL_BYTES)
         if sha256_of(content) != sha256:
             raise self._altered()

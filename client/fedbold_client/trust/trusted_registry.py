@@ -20,12 +20,14 @@ from fedbold_client.trust._source import Source, normalise_location
 from fedbold_client.trust._store import MEMORY_FILE, Memory, Store, lock, open_store
 from fedbold_client.trust._verifier import Verifier
 from fedbold_common import files
+from fedbold_common.models.describe import printable
 from fedbold_common.models.model_file import Model
 from fedbold_common.protocol.registry_format import (
     Catalogue,
     Listing,
     Withdrawal,
     require_model_name,
+    split_version,
 )
 from fedbold_common.protocol.withdrawals import inherited, withdrawal_of_any, withdrawal_reaching
 from fedbold_common.records import now
@@ -43,6 +45,7 @@ class VerifiedModel:
     fingerprint: str
     verified_at: datetime
     notice: str | None
+    version: int | None
 
 
 @dataclass(frozen=True)
@@ -116,29 +119,25 @@ class TrustedRegistry:
             memory.save(self._memory_path)
         return self
 
-    def fetch(self, name: str) -> VerifiedModel:
-        """The model called `name`. Its bytes are checked before any of them is parsed."""
+    def fetch(self, wanted: str) -> VerifiedModel:
+        """Return a name's current model, or a version such as `asd@3`.
+
+        Its bytes are checked before any of them is parsed.
+        """
+        name, number = split_version(wanted)
         require_model_name(name)
         with self._open() as store:
-            memory, notice, origin = store.memory, None, f"The registry's model {name!r}"
+            memory, notice, origin = store.memory, None, f"The registry's model {wanted!r}"
             try:
-                verifier = self._refresh(store)
-                sha256 = _listed(memory, name).sha256
-                _refuse(memory.withdrawn.get(sha256))
-                if (model := store.model(sha256, origin)) is None:
-                    files.private_folder(store.model_path(sha256).parent)
-                    verifier.download(name, store.model_path(sha256))
-                    model = store.model(sha256, origin)
-                memory.fetched[name] = sha256
+                sha256 = _download(store, self._refresh(store), name, number)
             except errors.UnavailableError as error:
-                if name not in memory.fetched:
-                    _refuse_withdrawn_name(memory, name)
+                if (kept := _kept_copy(store, name, number)) is None:
+                    if number is None:
+                        _refuse_withdrawn_name(memory, name)
                     raise
-                sha256 = memory.fetched[name]
-                _refuse(memory.withdrawn.get(sha256))
-                model = store.model(sha256, origin)
-                notice = f"{error.cause} Using the copy of {name!r} verified here. {_age(memory)}"
-                notice = _joined(notice, _newer_version(memory.catalogue, {sha256}))
+                _refuse(memory.withdrawn.get(sha256 := kept))
+                notice = f"{error.cause} Using the copy of {wanted!r} verified here. {_age(memory)}"
+            model = store.model(sha256, origin)
             if model is None:
                 raise errors.AlteredError(
                     f"This site's copy of {name!r} in {self._folder} has been altered or removed "
@@ -147,8 +146,18 @@ class TrustedRegistry:
             if cause := withdrawal_reaching(memory.withdrawn, model):
                 store.learn({sha256: inherited(cause, name, model)})
                 _refuse(memory.withdrawn[sha256])
-        verified_at = memory.checked_at or now()
-        return VerifiedModel(model, name, sha256, memory.fingerprint, verified_at, notice)
+        verified_at, catalogue = memory.checked_at or now(), memory.catalogue
+        notice = _joined(notice, _not_current(catalogue, sha256, name))
+        version = number or catalogue.version_number(name, sha256)
+        return VerifiedModel(model, name, sha256, memory.fingerprint, verified_at, notice, version)
+
+    def stage_result(self, sha256: str) -> Model:
+        """Return what an earlier stage of a run made. Nothing is signed until the run ends."""
+        with self._open() as store:
+            content = self._refresh(store).stage_result(sha256)
+            model = Model.from_bytes(content, "The model of the stage before")
+            _refuse(withdrawal_reaching(store.memory.withdrawn, model), _RELATED)
+        return model
 
     def require_not_withdrawn(self, model: Model, *ancestors: str) -> str | None:
         """Refuse a withdrawn model, a copy of one, or a model made from one.
@@ -174,10 +183,9 @@ class TrustedRegistry:
             for sha256 in model.card.lineage if withdrawn else ():
                 if ancestor := store.model(sha256, "This model's ancestor"):
                     _refuse(withdrawal_reaching(withdrawn, ancestor), _RELATED)
-        sources = {model.sha256}
-        if model.card.kind == "adapted" and model.card.parent:
-            sources.add(model.card.parent)
-        return _joined(notice, _newer_version(store.memory.catalogue, sources))
+        source = model.card.parent if model.card.kind == "adapted" else None
+        catalogue, sha256 = store.memory.catalogue, source or model.sha256
+        return _joined(notice, _not_current(catalogue, sha256, catalogue.replaced.get(sha256, "")))
 
     def cards(self, refresh: bool = True) -> tuple[list[SignedCard], str | None]:
         """Every card that this home has seen, and the reason if there may be others."""
@@ -217,7 +225,7 @@ class TrustedRegistry:
             models,
             frozenset(name for name in models if memory.fetched.get(name) == models[name].sha256),
             memory.withdrawn,
-            {name: len(memory.catalogue.history.get(name, ())) for name in models},
+            {name: memory.catalogue.current_number(name) or 0 for name in models},
             notice,
             tuple(name for name, _ in listed if name not in models),
         )
@@ -249,8 +257,42 @@ class TrustedRegistry:
         return open_store(self._folder)
 
 
+def _download(store: Store, verifier: Verifier, name: str, number: int | None) -> str:
+    """Keep a model unless the site has it, and return its signed hash."""
+    memory = store.memory
+    if number is None:
+        sha256 = _listed(memory, name).sha256
+    else:
+        sha256 = memory.catalogue.numbered(name, number)
+    _refuse(memory.withdrawn.get(sha256))
+    if not store.holds(sha256):
+        files.private_folder((path := store.model_path(sha256)).parent)
+        if number is None:
+            verifier.download(name, path)
+        else:
+            files.write_bytes(path, verifier.version(name, sha256))
+    if number is None:
+        memory.fetched[name] = sha256
+    return sha256
+
+
+def _kept_copy(store: Store, name: str, number: int | None) -> str | None:
+    """Return the hash that stands for a model while the registry is unavailable."""
+    memory = store.memory
+    versions, wanted = memory.catalogue.history.get(name, ()), number
+    if number is None:
+        wanted = memory.catalogue.current_number(name)
+    if wanted and wanted <= len(versions):
+        sha256 = versions[wanted - 1].sha256
+        if store.holds(sha256) or (number and sha256 in memory.withdrawn):
+            return sha256
+    return memory.fetched.get(name) if number is None else None
+
+
 def _listed(memory: Memory, name: str) -> Listing:
     if name not in memory.catalogue.models:
+        if notice := memory.catalogue.none_current(name):
+            raise errors.TrustError(f"{printable(notice)} Ask the coordinator which model to use.")
         _refuse_withdrawn_name(memory, name)
         raise errors.TrustError(
             f"The registry at {memory.location} has no model named {name!r}. "
@@ -281,15 +323,17 @@ def _refuse(withdrawal: Withdrawal | None, preface: str = "") -> None:
         )
 
 
-def _newer_version(catalogue: Catalogue, hashes: set[str]) -> str | None:
-    for sha256, name in catalogue.replaced.items():
-        if sha256 in hashes and name in catalogue.models:
-            return (
-                f"This is version {catalogue.version_number(name, sha256)} of {name!r}, and the "
-                f"coordinator has published a newer one, version {len(catalogue.history[name])}. "
-                f"`site-client models {name}` shows it."
-            )
-    return None
+def _not_current(catalogue: Catalogue, sha256: str, name: str) -> str | None:
+    number, current = catalogue.version_number(name, sha256), catalogue.current_number(name)
+    if held := catalogue.held(name, sha256):
+        return f"The coordinator holds back version {number} of {name!r}. {printable(held)}"
+    if not (number and current) or number == current:
+        return None
+    change = "published a newer one," if current > number else "gone back to"
+    return (
+        f"This is version {number} of {name!r}, and the coordinator has {change} version "
+        f"{current}. `site-client models {name}` shows it."
+    )
 
 
 def _joined(*notices: str | None) -> str | None:

@@ -4,8 +4,10 @@ A registry is a TUF repository with consistent snapshots:
 
     metadata/N.root.json  N.targets.json  N.snapshot.json  timestamp.json
     targets/SHA256.NAME.safetensors
+    stages/SHA256.safetensors
 
-The targets role signs a `Catalogue` beside its list of files.
+The targets role signs a `Catalogue` beside its list of files. `stages` is not signed: it holds what
+the stages of an unfinished run hand on to each other.
 """
 
 import hashlib
@@ -57,12 +59,14 @@ class Withdrawal(Record):
 class Version(Record):
     sha256: Hex32
     published_at: AwareDatetime | None = None
+    held: str | None = None
+    """Why it has never been current, if so."""
 
 
 class Catalogue(Document):
     """Current models and every version by name, oldest first, and withdrawn models by hash."""
 
-    format_version: int = 2
+    format_version: int = 3
     models: dict[Name, Listing] = Field(default_factory=dict)
     history: dict[Name, tuple[Version, ...]] = Field(default_factory=dict)
     withdrawn: dict[Hex32, Withdrawal] = Field(default_factory=dict)
@@ -70,6 +74,8 @@ class Catalogue(Document):
     @classmethod
     def migrate(cls, fields: dict[str, Any], version: int) -> dict[str, Any]:
         """Version 1 kept neither the order nor the dates of the models that were replaced."""
+        if version > 1:
+            return fields
         history: dict[str, list[Version]] = {}
         for sha256, name in dict(fields.pop("replaced", ())).items():
             history.setdefault(name, []).append(Version(sha256=sha256))
@@ -81,7 +87,7 @@ class Catalogue(Document):
 
     @property
     def replaced(self) -> dict[str, str]:
-        """The names, by hash, of the earlier versions that were not withdrawn."""
+        """The names, by hash, of the versions that are neither current nor withdrawn."""
         current = {(name, listing.sha256) for name, listing in self.models.items()}
         return {
             each.sha256: name
@@ -95,14 +101,40 @@ class Catalogue(Document):
         numbers = {each.sha256: n for n, each in enumerate(self.history.get(name, ()), 1)}
         return numbers.get(sha256)
 
+    def current_number(self, name: str) -> int | None:
+        listing = self.models.get(name)
+        return self.version_number(name, listing.sha256) if listing else None
+
+    def held(self, name: str, sha256: str) -> str | None:
+        """Return why this version was held back, unless it has been current."""
+        number = self.version_number(name, sha256)
+        return self.history[name][number - 1].held if number else None
+
+    def none_current(self, name: str) -> str | None:
+        """For a name with no current version, point to the last one that was held back."""
+        for number, each in reversed(list(enumerate(self.history.get(name, ()), 1))):
+            if each.held and each.sha256 not in self.withdrawn:
+                return f"{name!r} has no current version: {name}@{number} is held back. {each.held}"
+        return None
+
+    def numbered(self, name: str, number: int) -> str:
+        """Return the hash of `name@number`, which may have been withdrawn."""
+        versions = self.history.get(name, ())
+        if not 0 < number <= len(versions):
+            known = f"Its last is {name}@{len(versions)}" if versions else "No model has that name"
+            raise FedboldError(f"The registry has no {name}@{number}. {known}.")
+        return versions[number - 1].sha256
+
     def history_rows(self, name: str) -> list[tuple[str, str, str, str]]:
         """The number, date, hash and standing of each version."""
-        versions = self.history.get(name, ())
+        versions, current = self.history.get(name, ()), self.current_number(name)
 
         def standing(number: int, sha256: str) -> str:
             if sha256 in self.withdrawn:
                 return "withdrawn"
-            return "current" if number == len(versions) else "replaced"
+            if number == current:
+                return "current"
+            return "held back" if versions[number - 1].held else "replaced"
 
         return [
             (
@@ -119,16 +151,29 @@ class Catalogue(Document):
         return cls.from_fields(targets.unrecognized_fields.get(CATALOGUE_FIELD), "The registry")
 
 
+def split_version(text: str) -> tuple[str, int | None]:
+    """Split `asd@3` into its name and number. A name alone stands for the current version."""
+    match = re.fullmatch(r"(.+)@([0-9]{1,9})", text)
+    return (match[1], int(match[2])) if match else (text, None)
+
+
 def is_model_name(text: str) -> bool:
-    return bool(re.fullmatch(_NAME, text)) and not text.lower().endswith(MODEL_SUFFIX)
+    """Whether it names a model in a registry, with or without a version."""
+    name = split_version(text)[0]
+    return bool(re.fullmatch(_NAME, name)) and not name.lower().endswith(MODEL_SUFFIX)
 
 
 def require_model_name(name: str) -> None:
-    if not is_model_name(name):
+    """Require a name to publish under, which has no version."""
+    if "@" in name or not is_model_name(name):
         raise FedboldError(
             f"{name!r} cannot name a model in a registry. Use up to 63 letters, digits, dots, "
             f"hyphens and underscores, starting with a letter or digit, with no {MODEL_SUFFIX}."
         )
+
+
+def stage_file(sha256: str) -> str:
+    return f"stages/{sha256}{MODEL_SUFFIX}"
 
 
 def sha256_of(content: bytes) -> str:

@@ -77,8 +77,25 @@ def publish(
 
 
 def published_line(registry: "Registry", name: str, sha256: str) -> str:
-    version = registry.catalogue().version_number(name, sha256)
+    catalogue = registry.catalogue()
+    version, current = catalogue.version_number(name, sha256), catalogue.current_number(name)
+    if held := catalogue.held(name, sha256):
+        instead = f"{name}@{current} stays current" if current else f"{name} has no current version"
+        return (
+            f"HELD BACK: {name}@{version}, with SHA-256 {sha256}. {held} So {instead}. "
+            f"`coordinator promote {name}@{version}` makes it current all the same."
+        )
     return f"Published {name} with SHA-256 {sha256}, as version {version}"
+
+
+@app.command()
+def promote(
+    version: Annotated[str, typer.Argument(metavar="NAME@N", help="A version, such as asd@3.")],
+    home: HomeOption = None,
+) -> None:
+    """Make a version current: one that was held back, or an earlier one."""
+    _open(home).promote(version)
+    print(f"{version} is current.")
 
 
 @app.command()
@@ -88,15 +105,22 @@ def models(
 ) -> None:
     """List the registry's models, or the history of one."""
     from fedbold_common.errors import FedboldError
-    from fedbold_common.protocol.registry_format import HISTORY_HEADER
+    from fedbold_common.protocol.registry_format import HISTORY_HEADER, split_version
     from fedbold_common.table_output import print_table
 
     catalogue = _open(home).catalogue()
     if name is None:
-        rows = [(each, *catalogue.history_rows(each)[-1]) for each in catalogue.history]
+        rows = [
+            (each, *row)
+            for each in catalogue.history
+            for row in catalogue.history_rows(each)[(catalogue.current_number(each) or 0) - 1 :]
+        ]
         print_table(("Name", *HISTORY_HEADER), rows)
-    elif name in catalogue.history:
+    elif (name := split_version(name)[0]) in catalogue.history:
         print_table(HISTORY_HEADER, catalogue.history_rows(name))
+        for number, version in enumerate(catalogue.history[name], 1):
+            if version.held:
+                tell(f"{name}@{number} is held back. {version.held}")
     else:
         raise FedboldError(f"No model was published as {name!r}. `coordinator models` lists them.")
 
@@ -104,15 +128,21 @@ def models(
 @app.command()
 def withdraw(
     name: Annotated[
-        str, typer.Argument(help="A name, for all of its versions, or one version's SHA-256.")
+        str, typer.Argument(help="A name, for all of its versions, or one: asd@3, or its SHA-256.")
     ],
     reason: Annotated[str, typer.Option(help="Shown to the sites' operators.")] = "",
     home: HomeOption = None,
 ) -> None:
     """Withdraw a model for good, with its copies and the models made from it."""
-    for sha256, withdrawal in _open(home).withdraw(name, reason).items():
+    registry = _open(home)
+    before = registry.catalogue().models
+    for sha256, withdrawal in registry.withdraw(name, reason).items():
         why = f", a copy or descendant of {withdrawal.origin}" if withdrawal.origin else ""
         print(f"Withdrew {withdrawal.name} with SHA-256 {sha256}{why}")
+    after = registry.catalogue()
+    for each in before:
+        if after.models.get(each) != before[each] and (number := after.current_number(each)):
+            print(f"{each}@{number} is current again.")
     tell("A site that works from a copy of the registry learns this only from a new copy.")
 
 
@@ -124,9 +154,26 @@ def rotate(
     replace_root: Annotated[
         bool, typer.Option("--replace-root", help="Replace the root key too, in its own file.")
     ] = False,
+    tls: Annotated[
+        bool, typer.Option("--tls", help="Replace the TLS keys instead. Sites need a new roster.")
+    ] = False,
     home: HomeOption = None,
 ) -> None:
     """Replace the targets and online keys. The fingerprint stays the same."""
+    from fedbold_common.errors import FedboldError
+    from fedbold_server.commands.sites import hand_out
+    from fedbold_server.home import CoordinatorHome
+
+    if tls:
+        if root_key or replace_root:
+            raise FedboldError(
+                "Give --tls alone, and rotate the registry's keys in another command."
+            )
+        coordinator = CoordinatorHome.open(home)
+        roster = coordinator.renew_tls()
+        tell("Replaced the TLS keys. No site connects until it has accepted the new roster.")
+        hand_out(roster, coordinator.roster_path)
+        return
     registry = _open(home)
     registry.rotate(root_key, replace_root)
     tell("Replaced the targets and online keys. Sites follow with the fingerprint that they have.")

@@ -26,35 +26,19 @@ def enroll(
         list[Path], typer.Argument(help="The files that `site-client enroll` wrote.")
     ],
     out: Annotated[
-        Path | None,
-        typer.Option(
-            help="Where to write the roster or, for one request, its kit.",
-            show_default="in the home",
-        ),
+        Path | None, typer.Option(help="Where to write the roster.", show_default="in the home")
     ] = None,
     address: AddressOption = None,
     home: HomeOption = None,
 ) -> None:
-    """Admit sites, and write the roster to send to all of them.
-
-    For one request it writes that site's kit; `coordinator roster` then writes the roster.
-    """
+    """Admit sites, and write the roster to send to all of them."""
     from fedbold_common.files import require_new_file
     from fedbold_common.protocol.enrolment import EnrolmentRequest
 
     coordinator, asked = _open(home), [EnrolmentRequest.load(path) for path in requests]
     if out:
         require_new_file(out)
-    made = coordinator.enrol(asked, address)
-    if len(asked) > 1:
-        _hand_out(made, out or coordinator.roster_path)
-        return
-    site = asked[0].site
-    made.kit_for(site).save(out := out or coordinator.kit_path(site.name))
-    tell(f"Enrolled {site.name}. Confirm with its operator the fingerprint")
-    tell(f"{site.fingerprint}, and send this kit, which holds no secret,")
-    tell("or send every site the roster that `coordinator roster` writes:")
-    print(out)
+    hand_out(coordinator.enrol(asked, address), out or coordinator.roster_path)
 
 
 @app.command()
@@ -71,10 +55,10 @@ def roster(
     coordinator = _open(home)
     if out:
         require_new_file(out)
-    _hand_out(coordinator.enrol([], address), out or coordinator.roster_path)
+    hand_out(coordinator.enrol([], address), out or coordinator.roster_path)
 
 
-def _hand_out(made: "Roster", path: Path) -> None:
+def hand_out(made: "Roster", path: Path) -> None:
     made.save(path)
     tell(f"Enrolled: {', '.join(site.name for site in made.sites) or 'none yet'}.")
     tell(f"On a call with their operators, read out the fingerprint {made.fingerprint}")

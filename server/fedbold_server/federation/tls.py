@@ -1,4 +1,4 @@
-"""The coordinator's own certificate authority, which sites trust through their kits."""
+"""The coordinator's own certificate authority, which sites trust through the roster."""
 
 import ipaddress
 from dataclasses import dataclass
@@ -47,6 +47,11 @@ class CertificateAuthority:
                 )
                 _save(path, draft.sign(key, hashes.SHA256()), key)
         return path.read_bytes()
+
+    def discard(self) -> None:
+        """Delete every key and certificate, so that the next use makes a new authority."""
+        for name in ("ca.pem", "ca.key", "server.pem", "server.key"):
+            (self.folder / name).unlink(missing_ok=True)
 
     def issue(self, host: str) -> tuple[Path, Path]:
         """The files of a fresh certificate, for `host` and for loopback, and of its key."""

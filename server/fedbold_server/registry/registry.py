@@ -14,7 +14,7 @@ from pathlib import Path
 
 from filelock import FileLock
 from tuf.api.exceptions import RepositoryError
-from tuf.api.metadata import Root, TargetFile, Targets
+from tuf.api.metadata import Root, Targets
 
 from fedbold_common import files
 from fedbold_common.data.cohort import Atlas, Classes
@@ -29,6 +29,7 @@ from fedbold_common.protocol.registry_format import (
     Withdrawal,
     require_model_name,
     sha256_of,
+    split_version,
 )
 from fedbold_common.records import Document, Hex32, now
 from fedbold_server.registry._keys import ROLES, KeyFile
@@ -40,6 +41,7 @@ from fedbold_server.registry._rules import (
     require_publishable,
     require_same_sort,
 )
+from fedbold_server.registry._versions import make_current, reason_to_hold, version_before
 
 DEFAULT_DAYS = 90.0
 MAX_REASON_LENGTH = 300
@@ -136,9 +138,9 @@ class Registry:
         return Expiry(*min(reversed(self.expiry().items()), key=lambda item: item[1]))
 
     def get(self, name: str) -> Model:
-        """The newest version of the model called `name`."""
+        """Return the current version of `name`, or the one that it names as in `asd@3`."""
         catalogue = self.catalogue()
-        model = self._stored(name, self._listing(catalogue, name).sha256)
+        model = self._stored(*self._resolve(catalogue, name))
         refuse_withdrawn(catalogue, model)
         return model
 
@@ -152,9 +154,17 @@ class Registry:
             require_same_sort(name, listing, earlier, kind, atlas, classes)
 
     def publish(
-        self, model: Model, name: str, allow_non_private: bool = False, replace: bool = False
+        self,
+        model: Model,
+        name: str,
+        allow_non_private: bool = False,
+        replace: bool = False,
+        hold: str | None = None,
     ) -> Listing:
-        """Sign a model as the next version of `name`. Another sort of model needs `replace`."""
+        """Sign a model as the next version of `name`. Another sort of model needs `replace`.
+
+        It becomes current, unless its validation speaks against that or `hold` gives a reason.
+        """
         require_model_name(name)
         require_publishable(model.card, allow_non_private)
         content = model.to_bytes()
@@ -165,25 +175,35 @@ class Registry:
             catalogue = current.catalogue
             refuse_withdrawn(catalogue, model)
             earlier = catalogue.models.get(name)
-            if earlier and earlier.sha256 == listing.sha256:
-                listing = earlier
-            else:
-                if not replace:
-                    self.require_successor(
-                        name, model.card.kind, model.card.atlas, model.card.classes
-                    )
-                version = Version(sha256=listing.sha256, published_at=listing.published_at)
-                catalogue.history[name] = (*catalogue.history.get(name, ()), version)
+            if not replace:
+                self.require_successor(name, model.card.kind, model.card.atlas, model.card.classes)
             files.write_bytes(self._model_path(name, listing.sha256), content, files.WORLD_READABLE)
-            catalogue.models[name] = listing
-            target = TargetFile.from_data(name + MODEL_SUFFIX, content, ["sha256"])
-            current.targets.targets[target.path] = target
+            if earlier and earlier.sha256 == listing.sha256:
+                return earlier
+            rival = self._stored_if_sound(name, earlier.sha256) if earlier and not replace else None
+            held = hold or reason_to_hold(model, rival)
+            if not catalogue.held(name, listing.sha256):
+                new = Version(sha256=listing.sha256, published_at=listing.published_at, held=held)
+                catalogue.history[name] = (*catalogue.history.get(name, ()), new)
+            if not held:
+                make_current(current, name, model)
         return listing
 
-    def withdraw(self, name: str, reason: str = "") -> dict[str, Withdrawal]:
-        """Withdraw for good every version published as `name`, or the one whose hash it is.
+    def promote(self, version: str) -> None:
+        """Make a version such as `asd@3` current, whether it was held back or replaced."""
+        name, number = split_version(version)
+        if number is None:
+            raise FedboldError(
+                f"Name one version, as in {name}@1. `coordinator models {name}` lists them."
+            )
+        with self._editing() as current:
+            make_current(current, name, self.get(version))
 
-        Their copies, and the models made from them, go too. All are returned, by hash.
+    def withdraw(self, name: str, reason: str = "") -> dict[str, Withdrawal]:
+        """Withdraw for good every version published as `name`, or one: `asd@3`, or its hash.
+
+        Their copies, and the models made from them, go too. All are returned, by hash. Any other
+        name that so loses its current version goes back to the one before.
         """
         if len(reason) > MAX_REASON_LENGTH or not reason.isprintable():
             raise FedboldError(f"Give --reason as one line of up to {MAX_REASON_LENGTH} letters.")
@@ -198,6 +218,8 @@ class Registry:
                     reason=reason,
                     weights=model.weights_sha256 if model else None,
                 )
+            if catalogue.models.pop(name, None):
+                del current.targets.targets[name + MODEL_SUFFIX]
         return {key: each for key, each in catalogue.withdrawn.items() if key not in earlier}
 
     def refresh_timestamp(self, days: float | None = None) -> None:
@@ -254,7 +276,11 @@ class Registry:
             current = self._read()
             signers = [[self._key(kind).load(current.root)] for kind in ("targets", "online")]
             yield current
+            catalogue, listed = current.catalogue, dict(current.catalogue.models)
             cascade(current, self._stored_if_sound)
+            for name in listed.keys() - catalogue.models.keys():
+                if model := version_before(catalogue, name, listed[name], self._stored_if_sound):
+                    make_current(current, name, model)
             current.write_catalogue(signers[0], signers[1], self._lifetime(days))
             signed = {"catalogue_version": current.targets.version}
             self._record().model_copy(update=signed).save(self.home / _RECORD)
@@ -296,8 +322,19 @@ class Registry:
             return self._stored(name, sha256)
         return None
 
+    def _resolve(self, catalogue: Catalogue, wanted: str) -> tuple[str, str]:
+        """Return the name and hash of a version that has not been withdrawn."""
+        name, number = split_version(wanted)
+        if number is None:
+            return name, self._listing(catalogue, name).sha256
+        if (sha256 := catalogue.numbered(name, number)) in catalogue.withdrawn:
+            raise FedboldError(f"{wanted} was withdrawn. `coordinator models {name}` lists others.")
+        return name, sha256
+
     def _listing(self, catalogue: Catalogue, name: str) -> Listing:
         if name not in catalogue.models:
+            if notice := catalogue.none_current(name):
+                raise FedboldError(f"{notice} `coordinator promote` makes a version current.")
             gone = any(withdrawal.name == name for withdrawal in catalogue.withdrawn.values())
             raise FedboldError(
                 f"{self.folder} has no model named {name!r}{': it was withdrawn' if gone else ''}. "
@@ -316,7 +353,8 @@ class Registry:
             if name == wanted and sha256 not in live
         }
         if wanted in catalogue.models or not versions:
-            versions[self._listing(catalogue, wanted).sha256] = wanted
+            name, sha256 = self._resolve(catalogue, wanted)
+            versions[sha256] = name
         return versions
 
     def _model_path(self, name: str, sha256: str) -> Path:
