@@ -28,6 +28,7 @@ from fedbold_common.data.quality.findings import ModelFacts
 from fedbold_common.errors import FedboldError
 from fedbold_common.progress import Progress, silent
 
+_MIN_DEGREES_OF_FREEDOM = 10
 _log = logging.getLogger("fedbold")
 
 
@@ -145,6 +146,12 @@ def _series(
         _log.warning(f"{image.path}: {bright} volumes look like dummy scans. Check --dummy-scans.")
     kept = np.flatnonzero(~confounds.censored & (np.arange(run.volumes) >= dummies))
     series = denoising.clean(means, confounds.values, kept, settings, seconds)
+    left = denoising.degrees_of_freedom(len(kept), len(confounds.names), settings, seconds)
+    if left < min(_MIN_DEGREES_OF_FREEDOM, len(kept)) or not len(kept):
+        _log.warning(
+            f"{image.path}: denoising leaves about {left} degrees of freedom, so its correlations "
+            "are mostly noise. Leave this run out, or filter and censor less."
+        )
     sidecar = {
         "RepetitionTime": seconds,
         "HighPass": settings.high_pass,

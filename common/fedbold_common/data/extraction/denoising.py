@@ -39,6 +39,15 @@ def require_filterable(settings: Settings, seconds: float | None) -> None:
             )
 
 
+def degrees_of_freedom(
+    kept: int, regressors: int, settings: Settings, seconds: float | None
+) -> int:
+    """Estimate what is left of a run. A filter keeps only its share of the frequencies."""
+    highest = 0.5 / (seconds or 1)
+    share = ((settings.low_pass or highest) - (settings.high_pass or 0)) / highest
+    return max(round(kept * share) - regressors, 0)
+
+
 def clean(
     means: np.ndarray,
     confounds: np.ndarray | None,
