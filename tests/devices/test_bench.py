@@ -6,7 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 from fedbold_common.errors import FedboldError
-from fedbold_scenarios.bench import PARTS, Figure, epochs, faults, processes
+from fedbold_scenarios.bench import PARTS, Figure, epochs, extraction, faults, processes
 from fedbold_scenarios.cli import app
 
 
@@ -29,14 +29,23 @@ def test_every_command_that_the_bench_times_still_runs(monkeypatch):
     assert {"check", "train", "pretrain", "evaluate", "predict, one scan"} < found.keys()
 
 
+def test_extract_is_set_against_nilearn(monkeypatch):
+    for name, value in {"VOXEL_MM": 8, "VOLUMES": 40, "LONG_VOLUMES": 50}.items():
+        monkeypatch.setattr(extraction, name, value)
+    found = bench("extract", "--subjects", 2)
+    ratio = found["extract, 2 runs of 40 volumes"] / found["nilearn's masker, the same runs"]
+    assert found["extract / the nilearn script"] == pytest.approx(ratio)
+    assert 0 < found["Largest relative gap to nilearn's means"] < 1e-5
+
+
 def test_large_cohorts_and_their_growth_are_worked_out_from_each_adapt(monkeypatch):
     # The test above runs these programs. Here each takes a second and a gigabyte a scan.
     def run(shell, *line):
         scans = len(list((shell.folder / str(line[2])).glob("*.1D"))) if "adapt" in line else 0
         return real(shell, *line) if line[0] == processes._SIMULATE else (scans, scans, "")
 
-    real = processes._Shell.run
-    monkeypatch.setattr(processes._Shell, "run", run)
+    real = processes.Shell.run
+    monkeypatch.setattr(processes.Shell, "run", run)
     assert list(bench("growth", "--subjects", 6, "--regions", 8).values()) == [5, 6, 60, 10, 10]
     found = bench("large", "--subjects", 6, "--regions", 8)
     assert found == {"adapt, 6 subjects x 8 regions": 6, "Its peak memory": 6}

@@ -21,6 +21,7 @@ PARTS = {
     "commands": "processes:time_commands",
     "large": "processes:time_large_atlas",
     "growth": "processes:time_growth",
+    "extract": "extraction:time_extraction",
     "sharing": "sharing:time_sharing",
     "epochs": "epochs:time_epochs",
     "sparse": "epochs:time_sparse_epochs",

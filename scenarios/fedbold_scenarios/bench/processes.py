@@ -66,7 +66,7 @@ fedbold.SourceFreeClassifier().fit(source.X, source.y).adapt(target).decision_fu
 
 
 @dataclass(frozen=True)
-class _Shell:
+class Shell:
     """Runs programs in `folder`, from this installation or from another version's `checkout`."""
 
     folder: Path
@@ -174,14 +174,14 @@ def time_growth(options: BenchOptions, folder: Path) -> Iterator[Figure]:
     yield Figure("Memory at ten times the subjects", large.peak_gb / usual.peak_gb, goal=10)
 
 
-def _with_sites(folder: Path, regions: int, **subjects: int) -> _Shell:
+def _with_sites(folder: Path, regions: int, **subjects: int) -> Shell:
     """Write synthetic sites into `folder`, and return a shell in an empty folder within it."""
     (folder / "work").mkdir()
-    _Shell(folder).run(_SIMULATE, regions, *(f"{name}={size}" for name, size in subjects.items()))
-    return _Shell(folder / "work")
+    Shell(folder).run(_SIMULATE, regions, *(f"{name}={size}" for name, size in subjects.items()))
+    return Shell(folder / "work")
 
 
-def _publish_a_model(run: _Shell) -> list[Figure]:
+def _publish_a_model(run: Shell) -> list[Figure]:
     figures = [
         run("train", "site-client", "train", "../SOURCE", *_LABELS, "--out", "m.safetensors"),
         run("coordinator init", "coordinator", "init", "--home", "C"),
@@ -191,6 +191,6 @@ def _publish_a_model(run: _Shell) -> list[Figure]:
     return [*figures, run("trust", "site-client", "trust", "C/registry", *pin)]
 
 
-def _adapt(run: _Shell, name: str, data: Path | str, out: str) -> Figure:
+def _adapt(run: Shell, name: str, data: Path | str, out: str) -> Figure:
     options = "--model", "m", "--out", out, "--prevalence", 0.5
     return run(name, "site-client", "adapt", data, *options)
