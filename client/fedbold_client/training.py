@@ -24,7 +24,7 @@ from fedbold_common.learning.starting_point import StartingPoint, choose_encoder
 from fedbold_common.learning.tasks import LONE_SITE_EPSILON
 from fedbold_common.learning.training import TrainingOptions, train, training_job
 from fedbold_common.models.card import Description
-from fedbold_common.models.class_names import UNNAMED, are_reversed
+from fedbold_common.models.class_names import UNNAMED, are_reversed, in_words_of
 from fedbold_common.models.model_file import Model
 from fedbold_common.privacy.accounting import privacy_terms
 from fedbold_common.progress import Progress, silent
@@ -101,6 +101,7 @@ def train_at_site(
         # What the files say could come from one subject, so the card has only what was stated.
         classes = Classes(positive=labels.positive, negative=labels.negative or UNNAMED)
         stated |= {"repetition_time": scans.repetition_time, "preprocessing": scans.preprocessing}
+    classes = in_words_of(options.parent, classes)
     labelled = replace(labelled, classes=class_names or classes)
 
     def make() -> tuple[Model, float]:
@@ -157,31 +158,36 @@ def require_releasable(home: SiteHome, cohort: Cohort) -> None:
     home.policy.require_cohort_size(len(cohort))
 
 
-def require_unseen(home: SiteHome, encoder: Model, cohort: Cohort) -> None:
-    """Refuse a "public" encoder that this home made, alone or in a plan, from these scans."""
-    if not encoder.card.public_data:
-        return
-    keys = [encoder.weights_sha256]
-    if home.keys.contributor() in encoder.card.sites:
-        keys += [plan.sha256 for plan in home.plans.known() if not plan.noised]
-    if seen := int(home.scan_marks.among(keys, cohort).sum()):
-        raise FedboldError(
-            f"This encoder was made here, without noise, from {seen} of these {len(cohort)} "
-            "subjects, so no epsilon would be true of a model that holds it. Give another "
-            "`parent` or `seek_encoder=False` or, if these scans are public, `private=False`."
-        )
-    written_here = home.log.read().releases("unnoised", "unnoised, with no debit")
-    if encoder.sha256 in written_here and not home.scan_marks.has(encoder.weights_sha256):
-        raise FedboldError(
-            "This encoder was made here without noise, and the home does not know from which "
-            "scans. Make it again with `site-client pretrain --public`."
-        )
+def require_unseen(home: SiteHome, parent: Model, cohort: Cohort) -> None:
+    """Refuse a parent that holds a "public" model which this home made from these scans."""
+    for each in parent.ancestry:
+        if not each.public_data:
+            continue
+        noun, command = ("encoder", "pretrain") if each.kind == "encoder" else ("model", "train")
+        subject = f"This {noun}" if each.sha256 == parent.sha256 else f"The {noun} in `parent`"
+        weights = each.weights_sha256
+        keys = [weights] if weights else []
+        if home.keys.contributor() in each.sites:
+            keys += [plan.sha256 for plan in home.plans.known() if not plan.noised]
+        if seen := int(home.scan_marks.among(keys, cohort).sum()):
+            raise FedboldError(
+                f"{subject} was made here, without noise, from {seen} of these {len(cohort)} "
+                "subjects, so no epsilon would be true of a model that holds it. Give another "
+                "`parent` or `seek_encoder=False` or, if these scans are public, `private=False`."
+            )
+        written_here = home.log.read().releases("unnoised", "unnoised, with no debit")
+        if each.sha256 in written_here and not (weights and home.scan_marks.has(weights)):
+            raise FedboldError(
+                f"{subject} was made here without noise, and the home does not know from which "
+                f"scans. Make it again with `site-client {command} --public`."
+            )
 
 
 def trained_here(home: SiteHome, model: Model, cohort: Cohort) -> np.ndarray:
-    """For each subject, whether this home trained the model on them."""
-    if home.scan_marks.has(model.weights_sha256):
-        return home.scan_marks.among([model.weights_sha256], cohort)
+    """Return for each subject whether this home trained the model, in any step, on them."""
+    steps = {each.weights_sha256 for each in model.ancestry if each.kind == "source"}
+    if marked := [each for each in steps if each and home.scan_marks.has(each)]:
+        return home.scan_marks.among(marked, cohort)
     copies = {model.sha256} | {
         each.sha256 for each in model.card.ancestors if each.kind == "source"
     }

@@ -176,7 +176,7 @@ def test_more_steps_take_weight_off_a_nuisance_however_strong(nuisance):
 def test_only_a_cohort_with_little_noise_takes_several_steps(site, monkeypatch):
     taken, descend = [], private_head.descend
     monkeypatch.setattr(
-        private_head, "descend", lambda rows, steps: taken.append(steps) or descend(rows, steps)
+        private_head, "descend", lambda *given: taken.append(given[1]) or descend(*given)
     )
     source = site("source", 100)
     for epsilon in (2, 11, 40):

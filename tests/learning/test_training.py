@@ -52,7 +52,7 @@ def test_mistakes_are_named(site, source_model):
     labelled = site("source", 12)
     with pytest.raises(FedboldError, match="0 positive and 12 negative"):
         train(replace(labelled, labels=np.zeros(12, int)))
-    with pytest.raises(FedboldError, match="Give an encoder"):
+    with pytest.raises(FedboldError, match="without noise from scans that are not public"):
         train(labelled, TrainingOptions(parent=source_model))
     with pytest.raises(FedboldError, match="`private=False`"):
         TrainingOptions(recipe="paper")

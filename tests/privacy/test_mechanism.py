@@ -21,7 +21,11 @@ from fedbold_scenarios.synthetic import SyntheticSite, simulate
 
 ATLAS = Atlas(size=12, name="synthetic")
 SITE = simulate(SyntheticSite("site", subjects=12, time_points=60), ATLAS)
-JOBS = ["pretrain connectome", "pretrain graph", "train connectome", "train graph", "evaluate"]
+JOBS = [
+    *(f"{kind} {name}" for kind in ("pretrain", "train") for name in ("connectome", "graph")),
+    "continue connectome",
+    "evaluate",
+]
 
 
 def job_of(kind, sites=1, colluding=None, epsilon=4):
@@ -38,6 +42,10 @@ def job_of(kind, sites=1, colluding=None, epsilon=4):
     else:
         classes = Classes(positive="1", negative="2")
         task = TrainTask(encoder=kind.split()[1], atlas=ATLAS, classes=classes, privacy=terms)
+        if kind.startswith("continue"):
+            parent = train(SITE, TrainingOptions(public=True))
+            reference = ModelReference(name="model", sha256=parent.sha256)
+            task = task.model_copy(update={"parent": reference})
     return task.job([Contributor(name=str(n)) for n in range(sites)], parent)
 
 

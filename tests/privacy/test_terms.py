@@ -57,6 +57,10 @@ def job_maker(kind, encoder, values, random):
     parent = None
     if kind == "train from":
         parent = crafted_model(pretrain({"A": SITE.cohort}, encoder), values, random)
+    if kind == "continue":
+        # A public head reads every edge, and a private one its networks.
+        earlier = TrainingOptions(encoder, public=values != "huge")
+        parent = crafted_model(train(SITE, earlier), values, random)
     options = TrainingOptions(encoder, parent=parent, device="cpu")
     return lambda: training_job([SITE], [], options)
 
@@ -75,7 +79,7 @@ def crafted_requests(job, values, random):
 
 @pytest.mark.parametrize("values", VALUES)
 @pytest.mark.parametrize("encoder", ENCODERS)
-@pytest.mark.parametrize("kind", ["pretrain", "train", "train from", "validate"])
+@pytest.mark.parametrize("kind", ["pretrain", "train", "train from", "continue", "validate"])
 def test_removing_any_subject_leaves_every_other_term_bit_for_bit(kind, encoder, values):
     random = np.random.default_rng([VALUES.index(values), ENCODERS.index(encoder), len(kind)])
     make, everyone = job_maker(kind, encoder, values, random), range(5 if encoder == "graph" else 9)
@@ -144,8 +148,9 @@ def test_a_centre_on_a_subjects_features_leaves_the_gradients_sensitivity_at_one
     for size in range(2, 22):
         job, last = training_job([SITE], [], options), SITE.take([size - 1])
         # What rounding leaves of that subject's features is then scaled to unit length.
-        centre = job.statistics({}, 0, last)["feature_sum"]
-        request = {"centre": centre, "prevalence": np.array([0.5]), "head": np.zeros(8)}
+        sums = job.statistics({}, 0, last)
+        centre, half = np.r_[sums["feature_sum"], sums["detail_sum"]], np.array([0.5])
+        request = {"centre": centre, "prevalence": half, "detail": half, "head": 0 * centre}
         whole, rest = (
             training_job([SITE], [], options).statistics(request, 1, SITE.take(range(first, size)))
             for first in (0, 1)

@@ -70,14 +70,10 @@ def _validation(signed: SignedCard, site: Contributor) -> PublishedRelease | Non
     held_out = _names(
         [each.site for each in validation.by_site if each.subjects == "held out"], site
     )
-    trained = next(
-        (
-            each.privacy
-            for each in card.ancestors
-            if each.sites == card.sites and each.kind == card.kind
-        ),
-        None,
-    )
+    copies = (each for each in card.ancestors if _is_copy(_as_ancestor(signed), each))
+    if card.steps:
+        copies = (each for each in copies if each.weights_sha256)
+    trained = next((each.privacy for each in copies), None)
     if held_out and trained and card.privacy:
         # Other people trained the model, so validation cost at most what it added to the card.
         cost = min(cost, mu_squared_of(card.privacy) - mu_squared_of(trained))
@@ -100,7 +96,7 @@ def _models(
     generations: list[list[Ancestor]] = []
     for model in (*ancestors, _as_ancestor(signed)):
         last = generations[-1][-1] if generations else None
-        if last and (last.kind, last.sites) == (model.kind, model.sites):
+        if last and _is_copy(model, last):
             generations[-1].append(model)
         else:
             generations.append([model])
@@ -110,10 +106,16 @@ def _models(
         if _names(first.sites, site) and first.kind in _TASKS and not _is_public(first):
             cost = mu_squared_of(first.privacy) - inherited if first.privacy else math.inf
             hashes = [each.sha256 for each in copies]
-            hashes += [signed.weights_sha256] if copies is generations[-1] else []
+            hashes += [last.weights_sha256] if last.weights_sha256 else []
             name = by_hash.get(first.sha256, signed).name
             yield PublishedRelease(_TASKS[first.kind], name, max(cost, 0), tuple(hashes), exact)
         inherited = mu_squared_of(last.privacy) if last.privacy else 0.0
+
+
+def _is_copy(model: Ancestor, earlier: Ancestor) -> bool:
+    """The same sites can also continue from their own model, which changes its weights."""
+    same_weights = earlier.weights_sha256 in (None, model.weights_sha256)
+    return same_weights and (earlier.kind, earlier.sites) == (model.kind, model.sites)
 
 
 def _is_public(model: Ancestor) -> bool:
@@ -121,8 +123,9 @@ def _is_public(model: Ancestor) -> bool:
 
 
 def _as_ancestor(signed: SignedCard) -> Ancestor:
-    shared = Ancestor.model_fields.keys() - {"sha256"}
-    return Ancestor(sha256=signed.sha256, **{name: getattr(signed.card, name) for name in shared})
+    hashes = {"sha256": signed.sha256, "weights_sha256": signed.weights_sha256}
+    shared = Ancestor.model_fields.keys() - hashes.keys()
+    return Ancestor(**hashes, **{name: getattr(signed.card, name) for name in shared})
 
 
 def _names(sites: Sequence[Contributor], site: Contributor) -> bool:

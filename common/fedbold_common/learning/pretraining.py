@@ -22,7 +22,8 @@ from fedbold_common.encoders.networks import (
 from fedbold_common.errors import FedboldError
 from fedbold_common.job import Job, run_here
 from fedbold_common.learning.guards import require_different_people
-from fedbold_common.learning.tasks import PRETRAINING_EPSILON, PretrainTask
+from fedbold_common.learning.starting_point import PRETRAINING_EPSILON
+from fedbold_common.learning.tasks import PretrainTask
 from fedbold_common.models.card import Contributor, EncoderName, Recipe
 from fedbold_common.models.model_file import Model
 from fedbold_common.privacy.accounting import DEFAULT_DELTA, privacy_terms

@@ -1,7 +1,8 @@
 """Private training: a noised linear head over the features of a frozen encoder.
 
-With no encoder, a first round learns networks as pretraining does. The model is computed from the
-noised sums and from nothing else of the subjects.
+With no encoder, a first round learns networks as pretraining does. From a source model, the head
+is a correction to that model's. The result is computed from the noised sums and from nothing else
+of the subjects.
 """
 
 from fedbold_common.arrays import Arrays, Layout
@@ -11,14 +12,17 @@ from fedbold_common.encoders.lookup import make_encoder
 from fedbold_common.encoders.networks import PRIVATE_NETWORKS, NetworkEncoder, NetworkRound
 from fedbold_common.job import Job
 from fedbold_common.learning.adaptation.labels import expected_separation
+from fedbold_common.learning.head_features import HeadFeatures, detail_count
+from fedbold_common.learning.parent_head import ParentHead, steps_of
 from fedbold_common.learning.private_head import PrivateHead
 from fedbold_common.learning.starting_point import (
     frozen_encoder,
     require_starting_point,
     training_budget,
 )
-from fedbold_common.models.card import Card
+from fedbold_common.models.card import Card, TrainingStep
 from fedbold_common.models.model_file import Model
+from fedbold_common.privacy.accounting import epsilon_of
 from fedbold_common.privacy.mechanism import Sum
 
 NETWORKS_SHARE = 0.3
@@ -26,29 +30,36 @@ NETWORKS_SHARE = 0.3
 
 
 class TrainJob(Job[Model]):
-    """Makes the source model that `card` describes, whose terms count those of `parent` in."""
+    """Makes the source model that `card` describes, whose terms count those of `parent` in.
+
+    A card with no terms gets no noise, which is how a source model is continued without privacy.
+    """
 
     title = "Training with privacy"
     needs_labels = True
 
     def __init__(self, card: Card, seed: int, parent: Model | None, device: str = "auto") -> None:
-        assert card.privacy is not None
+        budget, terms = None, None
         if parent:
-            require_starting_point(parent.card, card.encoder, card.atlas)
-        budget, terms = training_budget(card.privacy, parent.card if parent else None)
+            require_starting_point(parent.card, card.encoder, card.atlas, card.classes)
+        if card.privacy:
+            budget, terms = training_budget(card.privacy, parent.card if parent else None)
         super().__init__(card.sites, card.privacy, budget)
-        self._card, self._networks = card.revised(privacy=terms), None
+        self._card, self._networks, self._sent = card.revised(privacy=terms), None, b""
+        self._source = parent if parent and parent.card.kind == "source" else None
         if parent:
             self._card = self._card.revised(parent=parent.sha256, ancestors=parent.ancestry)
-            self.encoder, self._weights = frozen_encoder(parent, seed, device)
+            self.encoder, weights = frozen_encoder(parent, seed, device)
         else:
-            encoder = make_encoder(card.encoder, card.atlas.size, card.settings, device)
-            self._networks = _own_networks(encoder, card, seed)
-            self.encoder = self._networks.encoder if self._networks else encoder
-            self._weights = {} if self._networks else encoder.initial_weights(seed)
+            self.encoder = make_encoder(card.encoder, card.atlas.size, card.settings, device)
+            if networks := _own_networks(self.encoder, card, seed):
+                self._networks, self.encoder = networks, networks.encoder
+            weights = self.encoder.initial_weights(seed)
         self._first, share = (1, 1 - NETWORKS_SHARE) if self._networks else (0, 1.0)
-        self._head = PrivateHead(self.encoder.feature_count, share, self.total_noise)
-        self._features = self.encoder.unit_features(self._weights)
+        sizes = self.encoder.feature_count, detail_count(self.encoder)
+        start = self._source and ParentHead.of(self._source, self.encoder)
+        self._head = PrivateHead(*sizes, share, self.total_noise, start)
+        self._features = HeadFeatures(self.encoder, weights)
         self.rounds, self.thread_safe = self._first + self._head.rounds, self.encoder.thread_safe
 
     def start(self) -> Arrays:
@@ -66,16 +77,20 @@ class TrainJob(Job[Model]):
         return self._head.gives(round_index - self._first)
 
     def prepare(self, request: Arrays, round_index: int) -> None:
+        """Keep the subjects' features for as long as the same networks are sent."""
         if self._networks and round_index > 0:
-            self._features = self._networks.features(request)
+            sent = b"".join(request[name].tobytes() for name in self._networks.learnt)
+            if sent != self._sent:
+                self._features = HeadFeatures(self.encoder, self._networks.weights(request))
+                self._sent = sent
 
     def term(
         self, request: Arrays, round_index: int, subject: Subject, label: int | None
     ) -> Arrays:
         if self._networks and round_index == 0:
             return self._networks.term(subject)
-        features = self._features(subject)
-        return self._head.term(request, round_index - self._first, features, label == 1)
+        blocks = self._features.of(subject)
+        return self._head.term(request, round_index - self._first, blocks, label == 1)
 
     def update(self, state: Arrays, total: Arrays, round_index: int) -> Arrays:
         if self._networks and round_index == 0:
@@ -84,15 +99,37 @@ class TrainJob(Job[Model]):
         return self._head.update(state, total, round_index - self._first)
 
     def result(self, state: Arrays) -> Model:
-        settings, noise = self.encoder.settings, self._head.noise(state)
+        self.prepare(state, self.rounds - 1)
+        noise = self._head.joint_noise(state)
+        separation = expected_separation(noise, self.encoder.settings)
+        encoder, weights = self._features.model(*self._head.weights(state, separation))
         card = self._card.revised(
-            settings=settings.model_dump(mode="json"),
+            settings=encoder.settings.model_dump(mode="json"),
             cohort_size=round(state["count"].item()),
             head_noise=noise,
         )
-        weights = self._networks.weights(state) if self._networks else self._weights
-        head = self._head.weights(state, expected_separation(noise, settings))
-        return Model(card, weights | head)
+        return Model(self._continued(card, self._source, state) if self._source else card, weights)
+
+    def _continued(self, card: Card, parent: Model, state: Arrays) -> Card:
+        """Add this step to the parent's, and keep what goes with the parent's weights."""
+        earlier, own = parent.card, self.terms
+        if own and earlier.privacy:
+            own = own.model_copy(update={"epsilon": epsilon_of(self.budget, own.delta)})
+        step = TrainingStep(
+            sites=card.sites,
+            subjects=card.cohort_size,
+            effective_subjects=self._head.effective_subjects(state),
+            privacy=own,
+            public_data=card.public_data,
+        )
+        # The target's filter is for a head that is noisy throughout, and would blur this one.
+        unfiltered = {} if earlier.head_noise else {"filter_power_with_noise": 0.0}
+        return card.revised(
+            steps=(*steps_of(parent), step),
+            settings=card.settings | unfiltered,
+            recipe=earlier.recipe,
+            feature_length=earlier.feature_length,
+        )
 
 
 def _own_networks(encoder: Encoder, card: Card, seed: int) -> NetworkRound | None:

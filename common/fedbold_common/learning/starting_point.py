@@ -5,31 +5,50 @@ from dataclasses import dataclass
 
 from fedbold_common.arrays import Arrays
 from fedbold_common.data.atlases import require_same_atlas
-from fedbold_common.data.cohort import Atlas, Cohort
+from fedbold_common.data.cohort import Atlas, Classes, Cohort
 from fedbold_common.encoders.interface import Encoder
 from fedbold_common.encoders.lookup import encoder_of
 from fedbold_common.encoders.networks import PRIVATE_NETWORKS, NetworkEncoder, leading_networks
 from fedbold_common.errors import FedboldError
 from fedbold_common.models.card import Card, EncoderName
+from fedbold_common.models.class_names import differ
 from fedbold_common.models.model_file import Model
-from fedbold_common.privacy.accounting import PrivacyTerms, fewest_colluders, mu_squared_of
+from fedbold_common.privacy.accounting import (
+    PrivacyTerms,
+    combined,
+    fewest_colluders,
+    mu_squared_of,
+    privacy_terms,
+)
 
+PRETRAINING_EPSILON = 1.0
 NO_ENCODER = "none"
 """What `--from` takes to leave the registry's encoders alone."""
 _MIN_LEFT = 0.5
 """Of the budget. An encoder that leaves less costs more than it gives."""
 
 
-def require_starting_point(parent: Card, encoder: EncoderName, atlas: Atlas) -> None:
-    if parent.kind != "encoder":
+def require_starting_point(
+    parent: Card, encoder: EncoderName, atlas: Atlas, classes: Classes | None
+) -> None:
+    if parent.kind == "adapted":
         raise FedboldError(
-            f"`parent` names a {parent.kind} model. Give an encoder, which `pretrain` makes."
+            "`parent` names an adapted model, which holds its site's subjects. Give the source "
+            "model that it was adapted from."
         )
     if parent.encoder != encoder:
         raise FedboldError(
-            f"`parent` names a {parent.encoder} encoder, not a {encoder} one. Leave out `encoder`."
+            f"`parent` has the {parent.encoder} encoder, not the {encoder} one. Leave out "
+            "`encoder`."
         )
     require_same_atlas(atlas, parent.atlas, "The training scans")
+    if classes and parent.classes and differ(classes, theirs := parent.classes):
+        raise FedboldError(
+            f"`parent` is a model of {theirs.positive!r} against {theirs.negative!r}, and this "
+            f"training has {classes.positive!r} against {classes.negative!r}. If those are the "
+            "same classes, give them the parent's words, with the same one as `positive`. If not, "
+            "leave out `parent`."
+        )
 
 
 def require_public(parent: Model | None) -> None:
@@ -51,37 +70,61 @@ def public_start(encoder: Encoder, cohort: Cohort, seed: int) -> tuple[Encoder, 
     return learnt.for_full_training(learnt.weights_from(networks, mean, seed))
 
 
-def training_budget(terms: PrivacyTerms, encoder: Card | None) -> tuple[float, PrivacyTerms]:
-    """The mu squared that training may spend, and the terms that then hold for encoder and head.
+def model_terms(
+    epsilon: float | None,
+    usual_epsilon: float,
+    delta: float,
+    colluding_sites: int | None,
+    parent: Card | None,
+) -> PrivacyTerms:
+    """Return the terms of a new model, with its parent counted in.
+
+    A given `epsilon` is the whole. With none, the training gets its usual budget on top of what the
+    parent spent. Only the usual pretraining is part of that budget already.
+    """
+    terms = privacy_terms(usual_epsilon if epsilon is None else epsilon, delta, colluding_sites)
+    if epsilon is not None or parent is None or parent.privacy is None:
+        return terms
+    if parent.kind == "encoder" and parent.privacy.epsilon <= PRETRAINING_EPSILON:
+        return terms
+    return terms.model_copy(update={"epsilon": combined(terms, parent.privacy).epsilon})
+
+
+def training_budget(terms: PrivacyTerms, parent: Card | None) -> tuple[float, PrivacyTerms]:
+    """Return the mu squared that training may spend, and the terms that then hold for the model.
 
     Nothing shows that two cohorts share no subject: a site can enrol again under other keys, and
-    a person can be scanned at two. So an encoder always counts as having seen these subjects,
+    a person can be scanned at two. So a parent always counts as having seen these subjects,
     unless it is public. One whose card is both public and noised counts as noised.
     """
     whole = mu_squared_of(terms)
-    if encoder is None or (encoder.public_data and encoder.privacy is None):
+    if parent is None or (parent.public_data and parent.privacy is None):
         return whole, terms
-    if encoder.privacy is None:
+    noun = "encoder" if parent.kind == "encoder" else "model"
+    if parent.privacy is None:
         raise FedboldError(
-            "This encoder was made without noise from scans that are not public, so no epsilon "
-            "would be true of a model that holds it. Start from an encoder that has an epsilon, "
-            "or from none. If these scans are consented too, give `private=False`."
+            f"This {noun} was made without noise from scans that are not public, so no epsilon "
+            "would be true of a model that holds it. Start from one that has an epsilon or is "
+            "public, or from none. If these scans are consented too, give `private=False`."
         )
-    left = whole - mu_squared_of(encoder.privacy)
-    if left < 0.01 * whole:
+    left = whole - mu_squared_of(parent.privacy)
+    if left < 0.01 * min(whole, 1):
         raise FedboldError(
-            f"The encoder has spent epsilon {encoder.privacy.epsilon:g}, which leaves nothing of "
-            f"epsilon {terms.epsilon:g}. Raise `epsilon`, or leave out `parent`."
+            f"The {noun} has spent epsilon {parent.privacy.epsilon:.3g}, which leaves nothing of "
+            f"epsilon {terms.epsilon:g}. Leave out `epsilon`, which counts the parent in, or raise "
+            f"it: {combined(terms, parent.privacy).epsilon:.3g} would give this training "
+            f"{terms.epsilon:g} of its own."
         )
     return left, terms.model_copy(
-        update={"colluding_sites": fewest_colluders(terms, encoder.privacy)}
+        update={"colluding_sites": fewest_colluders(terms, parent.privacy)}
     )
 
 
 def frozen_encoder(parent: Model, seed: int, device: str) -> tuple[Encoder, Arrays]:
-    """The encoder and the weights that a private head is trained on.
+    """Return the encoder and the weights that a private head is trained on.
 
-    An encoder of release 0.1 has no networks, but may hold the mean that they come from.
+    A head over edges, or an encoder of release 0.1, has no networks. It may hold the mean that they
+    come from.
     """
     encoder = encoder_of(parent.card, device)
     encoder.require_weights(parent)
@@ -137,8 +180,8 @@ def choose_encoder(
     return StartingPoint(
         name,
         model,
-        f"Starting from the registry's encoder {name} ({cost} this model's epsilon "
-        f"{terms.epsilon:g}). --from {NO_ENCODER} would leave it out.",
+        f"Starting from the registry's encoder {name} ({cost} this model's epsilon). "
+        f"--from {NO_ENCODER} would leave it out.",
     )
 
 

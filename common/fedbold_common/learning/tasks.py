@@ -25,7 +25,6 @@ from fedbold_common.records import Hex32, Record
 Sites = tuple[Contributor, ...]
 
 VALIDATION_EPSILON = 2.0
-PRETRAINING_EPSILON = 1.0
 FEDERATION_EPSILON = 2.0
 LONE_SITE_EPSILON = 4.0
 NO_ENCODER_EPSILON = 8.0
@@ -44,6 +43,8 @@ class ModelReference(Record):
 
     name: str
     sha256: Hex32
+    privacy: PrivacyTerms | None = None
+    """What it has spent already, which a training's terms count in and its sites do not pay."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,8 @@ class BaseTask(Record):
     ) -> Job[Any]:
         """Make the job that the coordinator and each site run, from the model that it names."""
         named = self.needs.parent
-        if (parent and parent.sha256) != (named and named.sha256):
+        misstated = parent and named and named.privacy not in (None, parent.card.privacy)
+        if misstated or (parent and parent.sha256) != (named and named.sha256):
             raise FedboldError("The model at hand is not the one that the plan names. Plan again.")
         return self._job(tuple(sites), parent, device)
 
@@ -179,13 +181,25 @@ class TrainTask(_EncoderTask):
         return TrainJob(card, self.seed, parent, device)
 
     def describe(self, subjects: str) -> dict[str, str]:
-        return {
+        rows = {
             "Task": f"train a {self.encoder} classifier on the scans and labels of {subjects}",
             "Leaves": "sums over their scans and labels, under masks.",
             "Settings": self._settings_in_words(),
         }
+        if self.parent and self.parent.privacy:
+            rows["Earlier"] = (
+                f"{self.parent.name} has spent epsilon {self.parent.privacy.epsilon:.3g}. For a "
+                f"person who was in that too, the new model's is {self.privacy.epsilon:.3g}."
+            )
+        return rows
 
     def method(self, card: Card, where: str) -> str:
+        if card.steps:
+            return (
+                f"A classifier of {self.classes.positive} against {self.classes.negative} was "
+                f"continued from an earlier model, as its step {len(card.steps)}, on about "
+                f"{card.cohort_size} subjects (a noised count) {where}, the earlier steps included."
+            )
         return (
             f"A linear classifier of {self.classes.positive} against {self.classes.negative} was "
             f"trained on about {card.cohort_size} subjects (a noised count) {where}, any "

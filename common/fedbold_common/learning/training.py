@@ -20,8 +20,10 @@ from fedbold_common.errors import FedboldError
 from fedbold_common.job import labelled as require_labels
 from fedbold_common.job import run_here
 from fedbold_common.learning.guards import require_different_people
+from fedbold_common.learning.head_features import feature_length
 from fedbold_common.learning.private_training import TrainJob
 from fedbold_common.learning.starting_point import (
+    model_terms,
     public_start,
     require_public,
     require_starting_point,
@@ -29,7 +31,7 @@ from fedbold_common.learning.starting_point import (
 from fedbold_common.learning.tasks import default_epsilon
 from fedbold_common.models.card import Card, Contributor, EncoderName, Recipe
 from fedbold_common.models.model_file import Model
-from fedbold_common.privacy.accounting import DEFAULT_DELTA, privacy_terms
+from fedbold_common.privacy.accounting import DEFAULT_DELTA
 from fedbold_common.progress import Progress, silent
 
 MIN_PER_CLASS = 2
@@ -46,13 +48,15 @@ class TrainingOptions:
     settings : mapping, optional
         The encoder's settings, which the card records.
     parent : Model, optional
-        A pretrained encoder. Its own epsilon counts toward `epsilon`.
+        A pretrained encoder, or a source model to continue from. Its own epsilon counts toward
+        `epsilon`.
     private : bool
         False adds no noise, for consented scans.
     public : bool
         Anyone may download the scans. No noise is added, and the card says why.
     epsilon, delta : float
         Unset, `epsilon` is 2 for several sites, 4 for one with a `parent`, and 8 for one without.
+        What the parent spent comes on top of that, unless it is an encoder of epsilon 1 or less.
     recipe, epochs
         For the graph encoder with no privacy. "paper" follows the SCDA paper's text.
     seed : int
@@ -84,12 +88,22 @@ class TrainingOptions:
         implied = self.parent.card.encoder if self.parent else default_encoder(self.recipe)
         return self.encoder or implied
 
+    @property
+    def continues(self) -> bool:
+        """Whether the parent is a source model, whose head the training corrects."""
+        return self.parent is not None and self.parent.card.kind == "source"
+
     def __post_init__(self) -> None:
         if self.public:
             object.__setattr__(self, "private", False)
             require_public(self.parent)
         require_recipe(self.encoder_name, self.recipe)
         require_offered(self.encoder_name, self.settings)
+        if self.continues and (self.recipe == "paper" or self.epochs is not None):
+            raise FedboldError(
+                "Continuing from a source model trains only its head. Leave out `recipe=paper` and "
+                "`epochs`, or `parent`."
+            )
         if self.private and (self.recipe == "paper" or self.epochs is not None):
             raise FedboldError(
                 "`recipe=paper` and `epochs` train the whole network, which has no privacy "
@@ -171,7 +185,7 @@ def _train(
     options: TrainingOptions,
     progress: Progress,
 ) -> Model:
-    if options.private:
+    if options.private or options.continues:
         return run_here(training_job(cohorts, sites, options), cohorts, progress)
     _require_both_classes(cohorts)
     return _train_fully(_pool(cohorts), sites, options, progress)
@@ -190,11 +204,11 @@ def _require_both_classes(cohorts: Sequence[LabelledCohort]) -> None:
 def training_job(
     cohorts: Sequence[LabelledCohort], sites: Sequence[Contributor], options: TrainingOptions
 ) -> TrainJob:
-    """The job that private training runs on these cohorts, which knows what it will spend."""
+    """Return the job that private or continued training runs, which knows what it will spend."""
     _require_both_classes(cohorts)
-    alone = len(cohorts) == 1
-    usual_epsilon = default_epsilon(len(cohorts), options.parent is not None)
-    epsilon = usual_epsilon if options.epsilon is None else options.epsilon
+    parent, colluding = options.parent and options.parent.card, 1 if len(cohorts) > 1 else None
+    usual = default_epsilon(len(cohorts), parent is not None)
+    terms = model_terms(options.epsilon, usual, options.delta, colluding, parent)
     card = Card(
         kind="source",
         encoder=options.encoder_name,
@@ -203,7 +217,8 @@ def training_job(
         classes=cohorts[0].classes,
         sites=tuple(sites),
         cohort_size=0,
-        privacy=privacy_terms(epsilon, options.delta, None if alone else 1),
+        privacy=terms if options.private else None,
+        public_data=options.public,
     )
     return TrainJob(card, options.seed, options.parent, options.device)
 
@@ -216,7 +231,7 @@ def _train_fully(
 ) -> Model:
     cohort, name, parent = labelled.cohort, options.encoder_name, options.parent
     if parent:
-        require_starting_point(parent.card, name, cohort.atlas)
+        require_starting_point(parent.card, name, cohort.atlas, labelled.classes)
     settings = (
         settings_of(parent.card) if parent else encoder_type(name).recipe_settings(options.recipe)
     )
@@ -245,7 +260,9 @@ def _train_fully(
         repetition_time=cohort.repetition_time,
         preprocessing=cohort.preprocessing,
     )
-    return Model(card, encoder.fit(start, cohort.subjects, labelled.labels, schedule, progress))
+    weights = encoder.fit(start, cohort.subjects, labelled.labels, schedule, progress)
+    length = feature_length(encoder, weights, cohort.subjects)
+    return Model(card.revised(feature_length=length), weights)
 
 
 def _pool(cohorts: Sequence[LabelledCohort]) -> LabelledCohort:

@@ -141,12 +141,21 @@ def own_noise(terms: PrivacyTerms) -> PrivacyTerms:
 
 def subjects_at(site: Contributor, model: Model) -> Subjects:
     """A site that the card names, by its keys or its name, is taken to hold training subjects."""
-    trained = any(
+    return "training" if _names(model.card.training_sites, site) else "new"
+
+
+def held_out_at(site: Contributor, model: Model) -> Subjects:
+    """Subjects who were held out of the last step may still have trained an earlier one."""
+    earlier = [each for step in model.card.steps[:-1] for each in step.sites]
+    return "training" if _names(earlier, site) else "held out"
+
+
+def _names(sites: Sequence[Contributor], site: Contributor) -> bool:
+    return any(
         site.name.casefold() == each.name.casefold()
         or (site.fingerprint and site.fingerprint == each.fingerprint)
-        for each in model.card.sites
+        for each in sites
     )
-    return "training" if trained else "new"
 
 
 def validated(model: Model, terms: PrivacyTerms, results: Sequence[SiteResult]) -> Model:

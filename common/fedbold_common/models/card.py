@@ -80,10 +80,26 @@ class Ancestor(Record):
     sites: tuple[Contributor, ...]
     privacy: PrivacyTerms | None
     public_data: bool
+    weights_sha256: Hex32 | None = None
+    """Copies share it. Up to version 2 it was not recorded, and a head had only one training."""
+
+
+class TrainingStep(Record):
+    """One training of a model that was continued. `privacy` is what that step cost by itself.
+
+    A private first step counts its pretraining in, and any validation before the second step.
+    """
+
+    sites: tuple[Contributor, ...]
+    subjects: int = Field(ge=0)
+    effective_subjects: float = Field(ge=0, le=1e9)
+    """How many subjects with no noise would have taught it as much."""
+    privacy: PrivacyTerms | None
+    public_data: bool
 
 
 class Card(Document):
-    format_version: int = 2
+    format_version: int = 3
     kind: Kind
     encoder: EncoderName
     settings: dict[str, JsonValue] = Field(default_factory=dict)
@@ -98,6 +114,10 @@ class Card(Document):
     privacy: PrivacyTerms | None = None
     head_noise: float = Field(default=0.0, ge=0)
     """The deviation of the privacy noise on each weight of the head, for each training subject."""
+    feature_length: float = Field(default=1.0, gt=0)
+    """The usual length of the features that the head was fitted on."""
+    steps: tuple[TrainingStep, ...] = ()
+    """A continued model's trainings, oldest first. `sites` and `cohort_size` are the last's."""
     public_data: bool = False
     intended_use: str | None = None
     population: str | None = None
@@ -116,6 +136,12 @@ class Card(Document):
     def lineage(self) -> set[str]:
         """The hash of every model that this one was made from or is a copy of."""
         return {each.sha256 for each in self.ancestors} | ({self.parent} if self.parent else set())
+
+    @property
+    def training_sites(self) -> tuple[Contributor, ...]:
+        """The sites of all steps."""
+        earlier = (site for step in self.steps for site in step.sites)
+        return tuple(dict.fromkeys([*earlier, *self.sites]))
 
     def revised(self, **changes: object) -> "Card":
         return Card.model_validate({**dict(self), **changes})

@@ -53,6 +53,13 @@ def differ(ours: Classes, theirs: Classes) -> bool:
     return are_reversed(ours, theirs) or bool(first and second and not first & second)
 
 
+def in_words_of(parent: Model | None, ours: Classes) -> Classes:
+    """Return the parent's words for classes that ours only number, and otherwise ours."""
+    theirs = parent.card.classes if parent else None
+    unnamed = not _words(ours.positive) and not (theirs and differ(ours, theirs))
+    return theirs if theirs and unnamed and _words(theirs.positive) else ours
+
+
 def _words(values: str) -> set[str]:
     names = {value.strip().casefold() for value in values.split(",")} - {UNNAMED}
     words = {name for name in names if any(letter.isalpha() for letter in name)}

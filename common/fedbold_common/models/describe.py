@@ -1,6 +1,6 @@
 """A model's card in plain words."""
 
-from fedbold_common.models.card import Ancestor, Card, Figures, Validation
+from fedbold_common.models.card import Ancestor, Card, Figures, TrainingStep, Validation
 from fedbold_common.privacy.accounting import worst_case_auc
 
 _KINDS = {"encoder": "pretrained encoder", "source": "source model", "adapted": "adapted model"}
@@ -19,8 +19,9 @@ def describe_card(card: Card) -> list[tuple[str, str]]:
         ("Features", _describe_features(card)),
         ("Atlas", f"{card.atlas.name or 'unnamed'}, {card.atlas.size} regions"),
         ("Classes", classes and f"positive: {classes.positive}; negative: {classes.negative}"),
-        ("Subjects", f"about {card.cohort_size} (noised)" if card.privacy else card.cohort_size),
-        ("Sites", ", ".join(site.name for site in card.sites)),
+        ("Subjects", _describe_subjects(card)),
+        ("Sites", ", ".join(site.name for site in card.training_sites)),
+        *((f"Step {n}", _describe_step(each)) for n, each in enumerate(card.steps, 1)),
         *(("Made from", _describe_ancestor(each)) for each in card.ancestors),
         ("Made from", card.parent and not card.ancestors and f"{card.parent}. {_UNRECORDED}"),
         ("Repetition time", card.repetition_time and f"{card.repetition_time:g} s"),
@@ -75,12 +76,26 @@ def _describe_features(card: Card) -> str | None:
     return f"the connectivity between {networks} learnt networks" if networks else None
 
 
+def _describe_subjects(card: Card) -> str | None:
+    if card.steps and card.kind == "source":
+        return f"about {sum(step.subjects for step in card.steps)}, over {len(card.steps)} steps"
+    return f"about {card.cohort_size} (noised)" if card.privacy else f"{card.cohort_size or ''}"
+
+
+def _describe_step(step: TrainingStep) -> str:
+    return f"{'about ' if step.privacy else ''}{step.subjects} subjects of {_sites_and_terms(step)}"
+
+
 def _describe_ancestor(ancestor: Ancestor) -> str:
-    terms = "public scans" if ancestor.public_data else "NO FORMAL GUARANTEE"
-    if privacy := ancestor.privacy:
+    return f"the {_KINDS[ancestor.kind]} {ancestor.sha256[:12]} of {_sites_and_terms(ancestor)}"
+
+
+def _sites_and_terms(release: Ancestor | TrainingStep) -> str:
+    terms = "public scans" if release.public_data else "NO FORMAL GUARANTEE"
+    if privacy := release.privacy:
         terms = f"epsilon {privacy.epsilon:.3g}, delta {privacy.delta:g}"
-    sites = ", ".join(site.name for site in ancestor.sites) or "an unnamed site"
-    return f"the {_KINDS[ancestor.kind]} {ancestor.sha256[:12]} of {sites}: {terms}"
+    sites = ", ".join(site.name for site in release.sites) or "an unnamed site"
+    return f"{sites}: {terms}"
 
 
 def privacy_statement(card: Card) -> str:
@@ -100,11 +115,12 @@ def privacy_statement(card: Card) -> str:
         else f" It holds if at most {terms.colluding_sites} of the sites collude with the "
         "coordinator."
     )
+    in_all = ", even for a person who was in every step" if card.steps else ""
     return (
         f"Differential privacy for each training subject, with epsilon {terms.epsilon:.3g} and "
-        f"delta {terms.delta:g}. At worst, an attacker who holds a person's scan tells whether "
-        f"that person was in the study with AUC {100 * worst_case_auc(terms):.0f}, where 50 is a "
-        f"coin toss and 100 is certainty.{collusion}"
+        f"delta {terms.delta:g}{in_all}. At worst, an attacker who holds a person's scan tells "
+        f"whether that person was in the study with AUC {100 * worst_case_auc(terms):.0f}, where "
+        f"50 is a coin toss and 100 is certainty.{collusion}"
     )
 
 

@@ -88,10 +88,11 @@ class Turn:
 
     @property
     def mu_squared(self) -> float:
-        """The most that it spends. Training's terms count the stage before it in."""
+        """The most that it spends. Training's terms count its parent's in."""
         if self.task.privacy is None:
             return math.inf
-        earlier = self.follows.task.privacy if self.follows and self.task.trains else None
+        parent = self.follows.task if self.follows else self.task.needs.parent
+        earlier = parent.privacy if parent and self.task.trains else None
         return mu_squared_of(self.task.privacy) - (mu_squared_of(earlier) if earlier else 0)
 
 
@@ -143,8 +144,8 @@ class Plan(Document):
             _check_sequence(self.stages)
         if self.noised and self.continues:
             raise ValueError("a run with noise cannot continue another")
-        if any(each.mu_squared <= 0 for each in self.turns if each.follows):
-            raise ValueError("pretraining leaves nothing of the epsilon for training")
+        if any(each.mu_squared <= 0 for each in self.turns):
+            raise ValueError("the model before it leaves nothing of the epsilon for training")
         return self
 
     @property
@@ -231,8 +232,8 @@ class Plan(Document):
 
 def _check_stage(stage: Stage) -> None:
     sites, terms = len(set(stage.sites)), stage.task.privacy
-    if terms:
-        privacy_terms(terms.epsilon, terms.delta)
+    for each in filter(None, (terms, stage.task.needs.parent and stage.task.needs.parent.privacy)):
+        privacy_terms(each.epsilon, each.delta)
     if stage.publish_as and not stage.task.makes:
         raise ValueError("only a model can be published")
     if stage.task.validates and sites:

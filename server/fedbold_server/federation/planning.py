@@ -8,10 +8,14 @@ from fedbold_common.data.atlases import known_atlas
 from fedbold_common.data.cohort import Atlas, Classes
 from fedbold_common.errors import FedboldError
 from fedbold_common.learning.pretraining import pretraining_task
-from fedbold_common.learning.starting_point import NO_ENCODER, StartingPoint, choose_encoder
+from fedbold_common.learning.starting_point import (
+    NO_ENCODER,
+    PRETRAINING_EPSILON,
+    StartingPoint,
+    choose_encoder,
+)
 from fedbold_common.learning.tasks import (
     FEDERATION_EPSILON,
-    PRETRAINING_EPSILON,
     VALIDATION_EPSILON,
     EvaluateTask,
     ModelReference,
