@@ -1,14 +1,19 @@
 """Fixtures that every test folder may use."""
 
+import csv
 import os
 import shutil
 import subprocess
 import sys
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from fedbold_common.data.atlases import known_atlas
 from fedbold_common.data.cohort import Atlas
 from fedbold_scenarios.synthetic import SyntheticSite, write_sites
 
@@ -44,6 +49,44 @@ def site_folders(tmp_path_factory, small_atlas):
     sites = [SyntheticSite(name, subjects=24, time_points=100, effect=0.6) for name in "ABCD"]
     write_sites(folder, sites, small_atlas)
     return folder
+
+
+@pytest.fixture
+def abide_mirror(tmp_path, monkeypatch):
+    """A stand-in for ABIDE's host on loopback. Yields the paths that it is asked for."""
+    samples = [
+        SyntheticSite(name, subjects=6, time_points=80) for name in ("NYU", "UM_1", "UM_2", "USM")
+    ]
+    write_sites(tmp_path / "made", samples, known_atlas("aal"))
+    scans = tmp_path / "host/Outputs/dparsf/filt_global/rois_aal"
+    scans.mkdir(parents=True)
+    for scan in (tmp_path / "made").glob("*/*.1D"):
+        scan.rename(scans / scan.name)
+    _, *rows = csv.reader((tmp_path / "made/phenotypes.csv").read_text().splitlines())
+    lines = [
+        f"{n},{number},{site},{site}_{number},{dx},{10 + n},{1 + n % 4 // 3},{0.05 + n % 5 / 20}"
+        for n, (number, site, dx) in enumerate(rows)
+    ]
+    header = ",SUB_ID,SITE_ID,FILE_ID,DX_GROUP,AGE_AT_SCAN,SEX,func_mean_fd"
+    table = "\n".join([header, *lines, "99,1,NYU,no_filename,1,64,1,"])
+    (tmp_path / "host/Phenotypic_V1_0b_preprocessed1.csv").write_text(table)
+    asked = []
+
+    class Handler(SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            asked.append(self.path)
+
+    with ThreadingHTTPServer(
+        ("127.0.0.1", 0), partial(Handler, directory=tmp_path / "host")
+    ) as host:
+        threading.Thread(target=host.serve_forever, args=[0.01], daemon=True).start()
+        monkeypatch.setenv("FEDBOLD_ABIDE_URL", f"http://127.0.0.1:{host.server_port}")
+        monkeypatch.setenv("NILEARN_DATA", str(tmp_path / "nilearn"))
+        monkeypatch.setenv("HOME", str(tmp_path))
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.delenv("NILEARN_SHARED_DATA", raising=False)
+        yield asked
+        host.shutdown()
 
 
 @pytest.fixture(scope="session")

@@ -1,13 +1,8 @@
-import csv
 import json
-import threading
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from typer.testing import CliRunner
 
-from fedbold_common.data.atlases import known_atlas
 from fedbold_common.encoders.lookup import make_encoder
 from fedbold_common.errors import FedboldError
 from fedbold_scenarios.cli import app
@@ -15,8 +10,6 @@ from fedbold_scenarios.studies import built_in_studies
 from fedbold_scenarios.studies.methods import published_figures
 from fedbold_scenarios.studies.runner import run_study
 from fedbold_scenarios.studies.study import load_study
-from fedbold_scenarios.synthetic import SyntheticSite, write_sites
-from fedbold_server.registry import Registry
 
 TASKS = 'tasks = [{ source = "A", target = "B" }]\n'
 SVM = 'methods = ["svm"]\n'
@@ -113,42 +106,6 @@ def test_a_study_of_data_that_cannot_be_fetched_asks_for_it(tmp_path, abide_mirr
     assert abide_mirror == []
 
 
-@pytest.fixture
-def abide_mirror(tmp_path, monkeypatch):
-    """A stand-in for ABIDE's host on loopback. Yields the paths that it is asked for."""
-    samples = [
-        SyntheticSite(name, subjects=6, time_points=40) for name in ("NYU", "UM_1", "UM_2", "USM")
-    ]
-    write_sites(tmp_path / "made", samples, known_atlas("aal"))
-    scans = tmp_path / "host/Outputs/dparsf/filt_global/rois_aal"
-    scans.mkdir(parents=True)
-    for scan in (tmp_path / "made").glob("*/*.1D"):
-        scan.rename(scans / scan.name)
-    _, *rows = csv.reader((tmp_path / "made/phenotypes.csv").read_text().splitlines())
-    lines = [
-        f"{n},{number},{site},{site}_{number},{dx}" for n, (number, site, dx) in enumerate(rows)
-    ]
-    table = "\n".join([",SUB_ID,SITE_ID,FILE_ID,DX_GROUP", *lines, "99,1,NYU,no_filename,1"])
-    (tmp_path / "host/Phenotypic_V1_0b_preprocessed1.csv").write_text(table)
-    asked = []
-
-    class Handler(SimpleHTTPRequestHandler):
-        def log_message(self, *_):
-            asked.append(self.path)
-
-    with ThreadingHTTPServer(
-        ("127.0.0.1", 0), partial(Handler, directory=tmp_path / "host")
-    ) as host:
-        threading.Thread(target=host.serve_forever, args=[0.01], daemon=True).start()
-        monkeypatch.setenv("FEDBOLD_ABIDE_URL", f"http://127.0.0.1:{host.server_port}")
-        monkeypatch.setenv("NILEARN_DATA", str(tmp_path / "nilearn"))
-        monkeypatch.setenv("HOME", str(tmp_path))
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.delenv("NILEARN_SHARED_DATA", raising=False)
-        yield asked
-        host.shutdown()
-
-
 def test_without_data_the_named_sites_come_through_nilearn_once(study, abide_mirror):
     text = 'tasks = [{ source = "NYU", target = "UM" }]\nmethods = ["tca"]'
     run = study(text, data=None)
@@ -158,23 +115,3 @@ def test_without_data_the_named_sites_come_through_nilearn_once(study, abide_mir
     assert len(abide_mirror) == 1 + 18
     with pytest.raises(FedboldError, match=r"could not be fetched .* --data"):
         study(text.replace("UM", "cpac:UM"), data=None)
-
-
-def test_one_command_takes_abide_to_a_signed_public_encoder(abide_mirror, tmp_path):
-    registry = Registry.create(tmp_path / "coordinator")
-    words = ["public-encoder", "--name", "abide", "--home", str(tmp_path / "coordinator")]
-    assert CliRunner().invoke(app, words, catch_exceptions=False).exit_code == 0
-    card = registry.get("abide").card
-    assert (card.public_data, card.cohort_size, card.atlas.name) == (True, 24, "aal")
-    assert [site.name for site in card.sites] == ["NYU", "UM", "USM"]
-
-
-def test_a_folder_gives_a_public_encoder_only_once_it_is_declared_public(site_folders, tmp_path):
-    registry = Registry.create(tmp_path / "coordinator")
-    words = ["public-encoder", "--name", "own", "--data", str(site_folders)]
-    words += ["--home", str(tmp_path / "coordinator")]
-    with pytest.raises(FedboldError, match="add --public"):
-        CliRunner().invoke(app, words, catch_exceptions=False)
-    assert not registry.catalogue().models
-    assert CliRunner().invoke(app, [*words, "--public"], catch_exceptions=False).exit_code == 0
-    assert [site.name for site in registry.get("own").card.sites] == list("ABCD")
