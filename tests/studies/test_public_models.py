@@ -1,4 +1,4 @@
-"""Encoders and models from public scans: ABIDE's, through a stand-in for its host, or a folder's."""
+"""Encoders and models from public scans: a folder, or ABIDE through a stand-in for its host."""
 
 import json
 
