@@ -17,7 +17,7 @@ _TOPICS = {
     ),
     "Who does what": "",
     "Privacy": "epsilon validation-epsilon delta colluding-sites no-privacy",
-    "For the card": "intended-use population",
+    "For the card": "intended-use population data-terms",
     "Method": "encoder recipe rounds epochs seed",
     "Denoising": "denoise global-signal high-pass low-pass fd-threshold dummy-scans",
     "Atlas": "atlas atlas-image atlas-name region-table regions space columns fill-absent",

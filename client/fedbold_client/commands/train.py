@@ -126,6 +126,9 @@ def train(
     ] = None,
     intended_use: IntendedUseOption = None,
     population: PopulationOption = None,
+    data_terms: Annotated[
+        str | None, typer.Option(help="For the card: the scans' licence and credit.")
+    ] = None,
     yes: YesOption = False,
     cross_validation: Annotated[
         bool,
@@ -142,7 +145,9 @@ def train(
 
     home, parent = choices.home, choices.options.parent
     names = parse_class_names(class_names) if class_names else None
-    description = Description.given(intended_use=intended_use, population=population)
+    description = Description.given(
+        intended_use=intended_use, population=population, data_terms=data_terms
+    )
     home.outbox.require_free(out)
     confirm_new_ledger(home, yes)
     metrics = None

@@ -30,6 +30,7 @@ class Description(Record):
     population: str | None = Field(default=None, max_length=500)
     repetition_time: float | None = Field(default=None, gt=0)
     preprocessing: str | None = Field(default=None, max_length=500)
+    data_terms: str | None = Field(default=None, max_length=500)
 
     @classmethod
     def given(cls, **fields: object) -> "Description":
@@ -80,6 +81,7 @@ class Ancestor(Record):
     sites: tuple[Contributor, ...]
     privacy: PrivacyTerms | None
     public_data: bool
+    data_terms: str | None = None
     weights_sha256: Hex32 | None = None
     """Copies share it. Up to version 2 it was not recorded, and a head had only one training."""
 
@@ -123,6 +125,8 @@ class Card(Document):
     population: str | None = None
     repetition_time: float | None = None
     preprocessing: str | None = None
+    data_terms: str | None = None
+    """The licence and the credit of its scans. Those of its ancestors bind it too."""
     validation: Validation | None = None
 
     @classmethod

@@ -11,6 +11,7 @@ _UNRECORDED = "Its terms were not recorded, and this card's epsilon may not cove
 def describe_card(card: Card) -> list[tuple[str, str]]:
     """Headings with their text. What the card does not know is left out."""
     classes = card.classes
+    data_terms = dict.fromkeys([*(each.data_terms for each in card.ancestors), card.data_terms])
     rows = [
         ("Kind", _KINDS[card.kind]),
         ("Intended use", card.intended_use or UNSTATED_USE),
@@ -27,6 +28,7 @@ def describe_card(card: Card) -> list[tuple[str, str]]:
         ("Repetition time", card.repetition_time and f"{card.repetition_time:g} s"),
         ("Preprocessing", card.preprocessing),
         *(_describe_validation(card.validation) if card.validation else ()),
+        *(("Data", each) for each in data_terms),
         ("Privacy", privacy_statement(card)),
     ]
     shown = [(heading, str(text)) for heading, text in rows if text]

@@ -65,6 +65,7 @@ class Model:
             sites=card.sites,
             privacy=card.privacy,
             public_data=card.public_data,
+            data_terms=card.data_terms,
             weights_sha256=self.weights_sha256,
         )
         return (*card.ancestors, own)
