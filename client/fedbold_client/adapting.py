@@ -89,7 +89,7 @@ def adapt_site(
     cohort = replace(cohort, warnings=(*cohort.warnings, *warnings))
     run = adaptation_run(origin, cohort, result, options, known, home=Path(home), scans=scans)
     if table := site_files.labels:
-        run = with_evaluation(run, read_labels(table, cohort.ids), table.column)
+        run = with_evaluation(run, read_labels(table, cohort.ids, cohort.sessions), table.column)
     write_run(out, run, result.model)
     shutil.rmtree(unfinished, ignore_errors=True)
     return run
@@ -122,6 +122,8 @@ def predict_site(
 
     cohort = _within_own_folder(read_cohort(data, scans, model.card.atlas, progress), data)
     confounds = FrozenSite.load(model.weights).about.scanners[0].confounds
+    if confounds and confounds.motion.displacements:
+        _require_same_motion(earlier, scans, cohort)
     adjust = [column.name for column in confounds.columns] if confounds else []
     known, _ = (site_files or SiteFiles()).read(data, scans, cohort, adjust)
     with SiteHome(home).plugins():
@@ -231,6 +233,18 @@ def _scanner(scanner: Scanner) -> ScannerSummary:
 
 def _as_json(options: AdaptOptions | ScanOptions) -> dict[str, Any]:
     return dict(json.loads(json.dumps(asdict(options), default=str)))
+
+
+def _require_same_motion(earlier: Summary, scans: ScanOptions, cohort: Cohort) -> None:
+    """Power's displacement is about twice Jenkinson's, so one cannot be ranked among the other."""
+    before = earlier.scan_options.get("motion_column", scans.motion_column)
+    is_measured = any(subject.mean_fd is not None for subject in cohort.subjects)
+    if is_measured and str(before).casefold() != str(scans.motion_column).casefold():
+        source = f"the column {before}" if before else "sidecars, with no `motion_table`"
+        raise FedboldError(
+            f"The run took head motion from {source}, and measures of it differ up to twofold. "
+            "Give these scans' motion in the same way, or adapt again."
+        )
 
 
 def _about_scans(

@@ -37,9 +37,11 @@ def evaluate_run(folder: Path, options: LabelOptions, covariates: Sequence[str] 
     run = Run.load(folder) if _holds_run(folder) else None
     compared = {} if run else read_predictions(folder)
     table = run.table if run else SubjectTable.from_columns(compared)
-    labels = read_labels(options, table.subject.tolist())
+    chosen = run.summary.scan_options.get("session") if run else None
+    sessions = dict.fromkeys(table.subject.tolist(), str(chosen).split(",") if chosen else ())
+    labels = read_labels(options, list(sessions), sessions)
     ids = table.labelled(labels.by_subject)[0].subject.tolist()
-    cells = read_columns(options.table, covariates, ids, options.id_column)
+    cells = read_columns(options.table, covariates, ids, options.id_column, sessions)
     with about(options.table):
         named = [
             Covariate.from_cells(name, [column.get(subject, "") for subject in ids])
@@ -203,7 +205,7 @@ def _warnings(
             "codes diagnoses differently, every figure is reversed: check --positive."
         )
     warnings += [
-        f"{each.name} holds text among its numbers ({some(each.unreadable)}), counted as missing."
+        f"{each.name} holds text or codes ({some(each.unreadable)}), counted as missing."
         for each in covariates
         if each.unreadable
     ]

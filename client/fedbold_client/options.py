@@ -17,7 +17,7 @@ _TABLE = Option("--labels", help="Table of diagnoses: CSV, TSV or xlsx.")
 _COLUMN = Option("--label-column", help="The table's column of diagnoses.")
 _POSITIVE = Option("--positive", help="The value or values of patients, such as 1 or 1,2,3.")
 _NEGATIVE = Option("--negative", help="The values of controls, where the column has further ones.")
-_ID_COLUMN = Option("--id-column", help="The table's column of subject ids, where it is unclear.")
+_ID_COLUMN = Option("--id-column", help="The column of subject ids, in every table that has it.")
 
 
 def scan_options(
@@ -60,7 +60,11 @@ def scan_options(
         float, Option(help="Leave out runs with a larger share of flat or missing regions.")
     ] = ScanOptions.max_lost_regions,
     max_fd: Annotated[
-        float | None, Option(help="Exclude subjects above this mean framewise displacement (mm).")
+        float | None,
+        Option(
+            help="Exclude subjects above this mean framewise displacement (mm): Power's, or "
+            "whichever --motion-column holds."
+        ),
     ] = None,
     motion_table: Annotated[Path | None, Option(help="Table that holds --motion-column.")] = None,
     motion_column: Annotated[
@@ -69,6 +73,7 @@ def scan_options(
     exclude: Annotated[
         Path | None, Option(help="File of subject ids to leave out, one a line.")
     ] = None,
+    id_column: Annotated[str | None, _ID_COLUMN] = None,
 ) -> ScanOptions:
     return ScanOptions(
         atlas=atlas,
@@ -89,6 +94,7 @@ def scan_options(
         motion_table=motion_table,
         motion_column=motion_column,
         exclude=exclude,
+        id_column=id_column,
     )
 
 
@@ -109,7 +115,7 @@ def optional_label_options(
     negative: Annotated[str | None, _NEGATIVE] = None,
     id_column: Annotated[str | None, _ID_COLUMN] = None,
 ) -> LabelOptions | None:
-    if all(given is None for given in (label_table, label_column, positive, negative, id_column)):
+    if all(given is None for given in (label_table, label_column, positive, negative)):
         return None
     if label_table is None or label_column is None or positive is None:
         raise FedboldError(

@@ -53,11 +53,11 @@ class SiteFiles:
         from fedbold_common.learning.adaptation import SiteKnowledge
         from fedbold_common.learning.adaptation.options import MOTION
 
-        ids, columns, warnings = cohort.ids, {}, []
+        ids, sessions, columns, warnings = cohort.ids, cohort.sessions, {}, []
         if names := [name for name in (*adjust, self.scanner_column) if name and name != MOTION]:
             table, labels = self._table(data, scans, names), self.labels
-            id_column = labels.id_column if labels and Path(labels.table) == table else None
-            columns = read_columns(table, names, ids, id_column)
+            id_column = scans.id_column or (labels.id_column if labels else None)
+            columns = read_columns(table, names, ids, id_column, sessions)
         scanners = columns[self.scanner_column] if self.scanner_column else None
         controls: set[str] = set()
         if self.controls:
@@ -74,7 +74,7 @@ class SiteFiles:
             covariates=columns,
             scanners=dict.fromkeys(ids, "") if self.one_scanner else scanners,
             controls=controls,
-            labels=read_labels(self.labels, ids).by_subject if self.labels else {},
+            labels=read_labels(self.labels, ids, sessions).by_subject if self.labels else {},
         )
         return known, warnings
 

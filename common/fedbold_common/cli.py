@@ -180,17 +180,20 @@ def option_groups(**builders: Callable[..., Any]) -> Callable[[Callable[..., Non
 
         @functools.wraps(command)
         def expanded(**options: Any) -> None:
+            # Groups may share an option, as scans and labels do `id_column`.
+            given = {option: options.pop(option) for option in set().union(*groups.values())}
             built = {
-                name: builders[name](**{option: options.pop(option) for option in group})
+                name: builders[name](**{option: given[option] for option in group})
                 for name, group in groups.items()
             }
             command(**options, **built)
 
-        parameters = [
-            member.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+        members = {
+            member.name: member.replace(kind=inspect.Parameter.KEYWORD_ONLY)
             for name, parameter in inspect.signature(command).parameters.items()
             for member in groups.get(name, {name: parameter}).values()
-        ]
+        }
+        parameters = list(members.values())
         vars(expanded)["__signature__"] = inspect.Signature(parameters)
         expanded.__annotations__ = {each.name: each.annotation for each in parameters}
         return expanded

@@ -156,8 +156,10 @@ def test_the_size_in_an_atlas_name_tells_the_way_round(tmp_path, scans):
 
 def test_116_time_points_of_another_atlas_are_not_turned_to_fit(tmp_path, scans):
     path = scans.save(tmp_path / "s01_aal.txt", scans.make(points=116, regions=111))
-    with pytest.raises(FedboldError, match="111 regions"):
+    with pytest.raises(FedboldError, match="--rows time"):
         read_cohort(path, atlas=AAL)
+    with pytest.raises(FedboldError, match="111 regions"):
+        read_cohort(path, ScanOptions(rows="time"), AAL)
 
 
 @pytest.mark.parametrize("mark", ["n/a", "NaN", "", "0"])

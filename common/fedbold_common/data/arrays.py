@@ -2,17 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fedbold_common.data import limits
+from fedbold_common.data.atlases.headers import positions
 from fedbold_common.data.atlases.known import known_atlas, known_by_name
 from fedbold_common.data.cohort import Atlas, Classes, Cohort, LabelledCohort, is_connectivity
+from fedbold_common.data.folders.names import ScanFile
+from fedbold_common.data.formats.sidecars import Sidecar
+from fedbold_common.data.formats.text import parse_records
 from fedbold_common.data.messages import about, some
+from fedbold_common.data.missing import known_motion
 from fedbold_common.data.options import ScanOptions
 from fedbold_common.data.series.cleaning import CleanRun, clean, join_runs, unusable_reason
+from fedbold_common.data.series.runs import ScanRun, as_run, names_regions
 from fedbold_common.errors import FedboldError
 
 
@@ -33,6 +40,7 @@ def cohort_from_arrays(
     ----------
     series : sequence
         For each subject, an array of shape (time points, regions), or a list of such runs.
+        A data frame's names are obeyed as a file's header is.
     atlas : Atlas or str, optional
         What the columns stand for. A string names a known atlas, such as "aal".
     ids : sequence of str, optional
@@ -61,20 +69,27 @@ def cohort_from_arrays(
         raise FedboldError("`repetition_time` is in seconds, above 0 and at most 30.")
 
     atlas = _named_atlas(atlas) if isinstance(atlas, str) else atlas
-    subjects = []
+    subjects, mappings = [], []
     for name, item, fd in zip(names, items, motion, strict=True):
         has_runs = isinstance(item, list | tuple) and len(item) and np.ndim(item[0]) == 2
         with about(f"Subject {name}"):
-            runs = [_clean_array(run) for run in (item if has_runs else [item])]
-            atlas = atlas or Atlas(size=runs[0].series.shape[1])
-            if odd := [run for run in runs if run.series.shape[1] != atlas.size]:
-                raise FedboldError(
-                    f"it has {odd[0].series.shape[1]} regions, where {atlas.size} are needed. "
-                    "Give time points by regions, in one atlas."
-                )
-        subjects.append(replace(join_runs(name, runs), mean_fd=None if np.isnan(fd) else float(fd)))
+            runs = []
+            for given in item if has_runs else [item]:
+                runs.append(run := _read_run(given, atlas))
+                if isinstance(run, ScanRun):
+                    atlas = run.atlas
+                    mappings += [run.projection.record] if run.projection else []
+                atlas = atlas or Atlas(size=run.series.shape[1])
+                _require_usable(run, atlas)
+        subjects.append(replace(join_runs(name, runs), mean_fd=known_motion(float(fd))))
     assert atlas is not None
-    return Cohort(tuple(subjects), atlas, repetition_time=repetition_time)
+    return Cohort(
+        tuple(subjects),
+        atlas,
+        warnings=tuple(map(str, dict.fromkeys(mappings))),
+        repetition_time=repetition_time,
+        mapping=min(mappings, key=lambda each: each.covered, default=None),
+    )
 
 
 def _named_atlas(name: str) -> Atlas:
@@ -85,6 +100,20 @@ def _named_atlas(name: str) -> Atlas:
             f"`atlas={atlas.name}`."
         )
     return atlas
+
+
+def _read_run(run: Any, atlas: Atlas | None) -> CleanRun:
+    if not hasattr(run, "columns"):
+        return _clean_array(run)
+    limits.require_small_series(*run.shape)
+    frame = run.reset_index(allow_duplicates=True) if hasattr(run, "reset_index") else run
+    names = getattr(frame, "column_names", frame.columns)
+    grid = parse_records(list(names), np.asarray(frame, object).tolist())
+    if names_regions(grid.column_names) or names_regions(grid.row_names):
+        _refuse_connectivity(grid.values)
+        return as_run(grid, ScanFile(Path(), ""), Sidecar(), ScanOptions(), atlas)
+    places = positions(grid.column_names or [])
+    return _clean_array(grid.values[:, np.argsort(places)] if places else grid.values)
 
 
 def _clean_array(run: ArrayLike) -> CleanRun:
@@ -99,12 +128,23 @@ def _clean_array(run: ArrayLike) -> CleanRun:
         )
     limits.require_small_series(*values.shape)
     limits.require_within(values.shape[1], limits.MAX_REGIONS, "regions", "Give region means.")
+    _refuse_connectivity(values)
+    return clean(values)
+
+
+def _refuse_connectivity(values: np.ndarray) -> None:
     if is_connectivity(values):
         raise FedboldError("it is a connectivity matrix. Give time points by regions.")
-    cleaned = clean(values)
-    if reason := unusable_reason(cleaned, ScanOptions()):
+
+
+def _require_usable(run: CleanRun, atlas: Atlas) -> None:
+    if reason := unusable_reason(run, ScanOptions()):
         raise FedboldError(f"{reason.partition(' (--')[0]}. Leave it out.")
-    return cleaned
+    if run.series.shape[1] != atlas.size:
+        raise FedboldError(
+            f"it has {run.series.shape[1]} regions, where {atlas.size} are needed. "
+            "Give time points by regions, in one atlas."
+        )
 
 
 def label_with(cohort: Cohort, labels: ArrayLike, positive: object = None) -> LabelledCohort:

@@ -145,6 +145,11 @@ def name_key(name: str) -> str:
     return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
 
 
+def without_hash(heading: str) -> str:
+    """Drop the hash of its settings, with which XCP-D's multiverse layout ends every heading."""
+    return re.sub(r"_hash-[\da-f+]+$", "", heading)
+
+
 def value_key(cell: str) -> str:
     """A cell's meaning: `1`, `01` and `1.0` are one value, and so are `ASD` and `asd`."""
     number = to_number(cell)

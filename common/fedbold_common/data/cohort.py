@@ -74,6 +74,7 @@ class Subject:
     amplitude: float | None = None
     repetition_time: float | None = None
     folder: tuple[str, ...] = ()
+    sessions: tuple[str, ...] = ()
 
     @property
     def time_points(self) -> int:
@@ -109,6 +110,11 @@ class Cohort:
         """Each subject's id, in order."""
         return [subject.id for subject in self.subjects]
 
+    @property
+    def sessions(self) -> dict[str, tuple[str, ...]]:
+        """The sessions that were read of each subject, where their files name any."""
+        return {subject.id: subject.sessions for subject in self.subjects}
+
     @cached_property
     def sha256(self) -> str:
         """Of everything that a model can learn from: atlas, ids, head motion and series."""
@@ -134,13 +140,19 @@ class Classes(Record):
 
 @dataclass(frozen=True, eq=False)
 class LabelledCohort:
-    """A cohort with one label a subject: 1 for the positive class, 0 for the other."""
+    """A cohort with one label a subject: 1 for the positive class, 0 for the other.
+
+    `scanners` names each subject's. Without it, training tells them apart by folder and by data.
+    """
 
     cohort: Cohort
     labels: np.ndarray
     classes: Classes
+    scanners: np.ndarray | None = None
 
     def __post_init__(self) -> None:
+        if self.scanners is not None and np.shape(self.scanners) != (len(self.cohort),):
+            raise FedboldError(f"`scanners` must name one for each of {len(self.cohort)} subjects.")
         if np.shape(self.labels) != (len(self.cohort),) or not np.isin(self.labels, (0, 1)).all():
             raise FedboldError(
                 f"`labels` must hold a 1 (positive) or a 0 for each of the {len(self.cohort)} "
@@ -155,7 +167,8 @@ class LabelledCohort:
     def take(self, indices: Iterable[int]) -> "LabelledCohort":
         """The subjects at these indices, with their labels."""
         chosen = list(indices)
-        return LabelledCohort(self.cohort.take(chosen), self.labels[chosen], self.classes)
+        scanners = None if self.scanners is None else self.scanners[chosen]
+        return LabelledCohort(self.cohort.take(chosen), self.labels[chosen], self.classes, scanners)
 
 
 def standardise(series: np.ndarray) -> np.ndarray:

@@ -13,7 +13,12 @@ from fedbold_common.data.messages import about, counted, some
 from fedbold_common.data.options import LabelOptions
 from fedbold_common.data.quality import require_distinct
 from fedbold_common.data.tables.ids import is_id_header, match_rows
-from fedbold_common.data.tables.subjects import match_subjects, subject_values
+from fedbold_common.data.tables.subjects import (
+    Sessions,
+    match_further_table,
+    match_subjects,
+    subject_values,
+)
 from fedbold_common.data.tables.table import read_table
 from fedbold_common.errors import FedboldError
 
@@ -34,7 +39,11 @@ class Labels:
 
 
 def read_columns(
-    table: Path | str, columns: Sequence[str], ids: Sequence[str], id_column: str | None = None
+    table: Path | str,
+    columns: Sequence[str],
+    ids: Sequence[str],
+    id_column: str | None = None,
+    sessions: Sessions | None = None,
 ) -> dict[str, dict[str, str]]:
     """Each column's text for each of `ids`. Empty and `n/a` cells are left out."""
     if not columns:
@@ -42,7 +51,7 @@ def read_columns(
     with about(table):
         read = read_table(Path(table), columns[0])
         places = {name: read.place(name) for name in columns}
-        matched = match_subjects(read, ids, id_column, list(places.values())).rows
+        matched = match_further_table(read, ids, id_column, list(places.values()), sessions).rows
         return {name: subject_values(read, place, matched) for name, place in places.items()}
 
 
@@ -61,12 +70,14 @@ def read_id_list(path: Path | str, ids: Sequence[str]) -> tuple[set[str], list[s
     return set(matched), [entry for row, entry in enumerate(entries) if row not in used]
 
 
-def read_labels(options: LabelOptions, ids: Sequence[str]) -> Labels:
-    """Read the diagnoses of these subjects from a table."""
+def read_labels(
+    options: LabelOptions, ids: Sequence[str], sessions: Sessions | None = None
+) -> Labels:
+    """Read the diagnoses of these subjects from a table, at the `sessions` that were read."""
     with about(options.table):
         table = read_table(Path(options.table), options.column)
         place = table.place(options.column)
-        matched = match_subjects(table, ids, options.id_column, [place])
+        matched = match_subjects(table, ids, options.id_column, [place], sessions)
         row_ids = matched.row_ids
         values = subject_values(table, place, matched.rows)
         rows = {
@@ -79,12 +90,14 @@ def read_labels(options: LabelOptions, ids: Sequence[str]) -> Labels:
         by_subject = {each: meaning[key] for each, key in keys.items() if key in meaning}
         if not by_subject:
             raise FedboldError(f"no scanned subject has a label in {options.column}. Fill it in.")
-    used = set().union(*matched.rows.values())
+    scanned = {row_ids[row] for own in matched.rows.values() for row in own}
     return Labels(
         by_subject,
         classes,
         unlabelled=tuple(each for each in ids if each not in by_subject),
-        without_scan=tuple(dict.fromkeys(row_ids[row] for row in rows if row not in used)),
+        without_scan=tuple(
+            dict.fromkeys(row_ids[row] for row in rows if row_ids[row] not in scanned)
+        ),
         id_columns=matched.columns,
     )
 
@@ -146,7 +159,7 @@ def label_cohort(cohort: Cohort, options: LabelOptions) -> LabelledCohort:
     >>> options = LabelOptions(Path("phenotypes.csv"), "DX_GROUP", positive="1")  # doctest: +SKIP
     >>> label_cohort(read_cohort("NYU"), options).labels  # doctest: +SKIP
     """
-    return attach_labels(cohort, read_labels(options, cohort.ids))
+    return attach_labels(cohort, read_labels(options, cohort.ids, cohort.sessions))
 
 
 def attach_labels(cohort: Cohort, labels: Labels) -> LabelledCohort:

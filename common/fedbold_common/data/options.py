@@ -39,6 +39,7 @@ class ScanOptions:
     motion_column: str | None = None
     exclude: Path | str | None = None
     atlas_image: Path | str | None = None
+    id_column: str | None = None
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,7 @@ def require_valid(options: ScanOptions) -> None:
         "--repetition-time is in seconds, above 0 and at most 30.": seconds is None
         or 0 < seconds <= limits.MAX_REPETITION_TIME,
         "--max-fd is in millimetres, above 0.": motion is None or motion > 0,
+        "--rows is time or regions.": options.rows in (None, *Rows),
         "--min-time-points is at least 3.": options.min_time_points >= 3,
         "--max-lost-regions is a share from 0 to 1.": 0 <= options.max_lost_regions <= 1,
         "--motion-table and --motion-column go together.": (options.motion_table is None)

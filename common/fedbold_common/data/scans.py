@@ -14,6 +14,7 @@ import numpy as np
 from fedbold_common.data import atlases, limits
 from fedbold_common.data.cohort import Atlas, Cohort, Exclusion, Subject
 from fedbold_common.data.folders.discovery import Listing, find_scans
+from fedbold_common.data.folders.people import require_distinct_people
 from fedbold_common.data.labels import read_id_list
 from fedbold_common.data.messages import about, counted, some
 from fedbold_common.data.options import ScanOptions, require_no_id, require_valid
@@ -173,6 +174,7 @@ def _assemble(
         alike = f" The same goes for {some((each.name for each in others), 20)}." if others else ""
         found.errors.append(f"{first}: {cause}{alike}")
 
+    require_distinct_people([run.file for each in readings.values() for run in each.runs])
     subjects = _screen(path, readings, options, found)
     found.exclusions.sort(key=lambda exclusion: sort_key(exclusion.subject))
     # A file that is all there is of its id might have been meant as a scan, so it is always named.
@@ -239,7 +241,9 @@ def _screen(
             if reading.runs
         }
         if scanned and options.motion_table and options.motion_column:
-            motion = read_motion(Path(options.motion_table), options.motion_column, scanned)
+            motion = read_motion(
+                Path(options.motion_table), options.motion_column, scanned, options.id_column
+            )
     except FedboldError as error:
         found.errors.append(str(error))
         options = replace(options, max_fd=None)
@@ -253,7 +257,9 @@ def _screen(
             f"Left out the run {run.file.path.name}: {reason}." for run, reason in reading.unusable
         ]
         subject = build_subject(each, reading.runs, path)
-        subject = replace(subject, mean_fd=motion.get(each, subject.mean_fd))
+        if options.motion_table:
+            # Sidecars hold Power's displacement, and a table may hold Jenkinson's, half as large.
+            subject = replace(subject, mean_fd=motion.get(each))
         if reason := motion_exclusion(subject.mean_fd, options):
             found.exclusions.append(Exclusion(each, reason))
         else:

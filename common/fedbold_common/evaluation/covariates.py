@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fedbold_common.data.cells import to_number
+from fedbold_common.data.missing import without_codes
 from fedbold_common.errors import FedboldError
 from fedbold_common.evaluation.metrics import auc, json_ready, metrics_with_intervals
 
@@ -34,14 +35,18 @@ class Covariate:
         cells = [_tidy(cell) for cell in cells]
         _refuse_thousands(name, cells)
         parsed = [parse_cell(cell) for cell in cells]
+        values = np.array([value if isinstance(value, float) else math.nan for value in parsed])
+        is_code = np.isnan(without_codes(values)) & ~np.isnan(values)
+        codes = {f"{code:.0f}" for code in values[is_code]}
+        parsed = [None if code else value for code, value in zip(is_code, parsed, strict=True)]
         numbers = [value for value in parsed if isinstance(value, float)]
         words = [value for value in parsed if isinstance(value, str)]
         distinct = set(numbers)
         few = len(distinct) <= min(MAX_CODES, len(numbers) / 3)
         coded = len(distinct) <= 2 or (few and all(number.is_integer() for number in distinct))
         if len(numbers) > len(words) and not coded:
-            values = [value if isinstance(value, float) else math.nan for value in parsed]
-            return cls(name, np.array(values), unreadable=tuple(sorted(set(words))))
+            unreadable = tuple(sorted({*words, *codes}))
+            return cls(name, np.where(is_code, np.nan, values), unreadable=unreadable)
 
         spellings: dict[str, str] = {}
         for word in sorted(set(words)):

@@ -1,9 +1,11 @@
 """Find the scan files in a folder, and apply the operator's choice among them."""
 
+import glob
 import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,6 +13,7 @@ from fedbold_common.data import cells, limits
 from fedbold_common.data.atlases.known import atlas_key, narrows
 from fedbold_common.data.folders.names import (
     ACQUISITION_KEYS,
+    IMAGE_SUFFIXES,
     SCAN_SUFFIXES,
     ScanFile,
     is_other_output,
@@ -18,6 +21,7 @@ from fedbold_common.data.folders.names import (
     parse_name,
     scan_suffix,
 )
+from fedbold_common.data.folders.people import with_folders
 from fedbold_common.data.messages import about, some
 from fedbold_common.data.options import ScanOptions
 from fedbold_common.errors import FedboldError
@@ -95,8 +99,12 @@ def find_scans(root: Path, options: ScanOptions) -> Listing:
     paths = list(walk(root))
     if root.is_file():
         paths += [each for each in root.parent.glob("*.json") if _is_visible(each.name)]
-        paths += filter(is_other_output, root.parent.glob("sub-*"))
-    listing = _sort_files(paths, options.pattern, is_folder=root.is_dir())
+        paths += filter(is_other_output, sorted({*root.parent.glob("sub-*")} - {root}))
+    files = [parse_name(path) for path in paths if not re.match(r"atlas-.*_dseg\.", path.name)]
+    if root.is_dir():
+        listing = _sort_files(with_folders(files, root), options.pattern, is_folder=True)
+    else:
+        listing = _sort_files(files, options.pattern or glob.escape(root.name), is_folder=False)
     if not listing.scans:
         raise FedboldError(_no_scans(root, paths, options))
 
@@ -117,9 +125,8 @@ def find_scans(root: Path, options: ScanOptions) -> Listing:
     return listing
 
 
-def _sort_files(paths: list[Path], pattern: str | None, is_folder: bool) -> Listing:
+def _sort_files(files: list[ScanFile], pattern: str | None, is_folder: bool) -> Listing:
     listing = Listing()
-    files = [parse_name(path) for path in paths if not re.match(r"atlas-.*_dseg\.", path.name)]
     by_tool = [file for file in files if file.by_tool and not is_other_output(file.path)]
     # What a file is taken for must depend on that subject's files alone, or privacy would not hold.
     with_tool_series = {file.subject for file in by_tool}
@@ -131,13 +138,16 @@ def _sort_files(paths: list[Path], pattern: str | None, is_folder: bool) -> List
     for file in files:
         path, suffix = file.path, scan_suffix(file.path)
         is_chosen = not pattern or path.match(pattern)
-        if suffix == ".json" or (suffix in SCAN_SUFFIXES and is_other_output(path)):
+        is_table = suffix in SCAN_SUFFIXES or (
+            suffix in IMAGE_SUFFIXES and is_chosen and _is_flat_image(path)
+        )
+        if suffix == ".json" or (is_table and is_other_output(path, pattern)):
             listing.companions[file.subject].append(file)
             if is_chosen and is_folder:
                 listing.note_other_output(file, expected=suffix == ".json" or file.is_bids)
         elif not is_chosen:
             continue
-        elif suffix not in SCAN_SUFFIXES:
+        elif not is_table:
             listing.note_unread_format(file)
         elif (
             file.subject in with_tool_series
@@ -151,8 +161,25 @@ def _sort_files(paths: list[Path], pattern: str | None, is_folder: bool) -> List
     return listing
 
 
+def _is_flat_image(path: Path) -> bool:
+    """Whether an image has two dimensions, and so is a table, as GIFT's time courses are."""
+    import nibabel
+
+    with suppress(FedboldError), cells.decoding("an image", ""):
+        is_cifti = re.search(r"\.[dp][a-z]+\.nii$", path.name)
+        return not is_cifti and sum(n > 1 for n in nibabel.load(path).shape) == 2
+    return False
+
+
 def _no_scans(root: Path, paths: list[Path], options: ScanOptions) -> str:
     if options.pattern:
+        if others := [
+            each for each in paths if each.match(options.pattern) and is_other_output(each)
+        ]:
+            return (
+                f"{root} holds no scan that matches --pattern {options.pattern}: {others[0].name} "
+                "is named as another kind of file. To read it, spell its ending in the pattern."
+            )
         return f"{root} holds no scan that matches --pattern {options.pattern}. Check the pattern."
     if any(path.name.lower().endswith((".nii", ".nii.gz")) for path in paths):
         return f"{root} holds images, not region time series. Run `site-client extract` first."

@@ -1,4 +1,4 @@
-"""Time series in NumPy, MATLAB, CIFTI and Parquet files."""
+"""Time series in NumPy, MATLAB, CIFTI, NIfTI and Parquet files."""
 
 import re
 from pathlib import Path
@@ -8,7 +8,7 @@ import numpy as np
 from fedbold_common.data import limits
 from fedbold_common.data.cells import decoding
 from fedbold_common.data.formats.grid import Grid, NotAScanError
-from fedbold_common.data.formats.text import parse_grid
+from fedbold_common.data.formats.text import parse_records
 from fedbold_common.data.messages import some
 from fedbold_common.data.options import Rows
 from fedbold_common.errors import FedboldError
@@ -108,6 +108,16 @@ def read_cifti(path: Path) -> Grid:
         )
 
 
+def read_flat_image(path: Path) -> Grid:
+    import nibabel
+
+    with decoding("an image", _AGAIN):
+        values = nibabel.load(path).dataobj
+        limits.require_small_series(*(n for n in values.shape if n > 1))
+        grid = _from_array(np.asarray(values))
+    return Grid(grid.values, rows=Rows.TIME if "_timecourses_ica_" in path.name else None)
+
+
 def read_parquet(path: Path) -> Grid:
     from pyarrow import parquet
 
@@ -119,9 +129,5 @@ def read_parquet(path: Path) -> Grid:
         # pandas stores its index last. In front, it is read as it would be from CSV.
         index = (table.schema.pandas_metadata or {}).get("index_columns", [])
         order = sorted(enumerate(table.column_names), key=lambda each: each[1] not in index)
-        columns = [
-            ["nan" if cell is None else str(cell) for cell in table.column(place).to_pylist()]
-            for place, _ in order
-        ]
-    header = ["#" + name for _, name in order]
-    return parse_grid([header, *map(list, zip(*columns, strict=True))])
+        columns = [table.column(place).to_pylist() for place, _ in order]
+    return parse_records([name for _, name in order], zip(*columns, strict=True))

@@ -6,7 +6,7 @@ from pathlib import Path
 from fedbold_common.data.atlases.headers import positions
 from fedbold_common.data.cells import require_readable
 from fedbold_common.data.cohort import is_connectivity
-from fedbold_common.data.folders.names import scan_suffix
+from fedbold_common.data.folders.names import IMAGE_SUFFIXES, scan_suffix
 from fedbold_common.data.formats import binary, text
 from fedbold_common.data.formats.grid import CONNECTIVITY, Grid, NotAScanError
 from fedbold_common.data.options import Rows
@@ -25,6 +25,8 @@ def read_grid(path: Path, variable: str | None = None) -> Grid:
             grid = binary.read_cifti(path)
         case ".netts":  # AFNI's 3dNetCorr: one region a row, after its label if one was asked for.
             grid = replace(text.read_text_grid(path), rows=Rows.REGIONS, are_codes=True)
+        case suffix if suffix in IMAGE_SUFFIXES:
+            grid = binary.read_flat_image(path)
         case _:
             grid = text.read_text_grid(path)
     names = grid.column_names

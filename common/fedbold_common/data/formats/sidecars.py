@@ -16,12 +16,20 @@ from fedbold_common.errors import FedboldError
 
 _KINDS = {
     "outliers": r"_outliers\.tsv$",
-    "motion": r"_(?:motion|desc-confounds_[a-z]+)\.tsv$|_desc-FDPower_motion\.1D$",
-    "regressors": r"_design\.tsv$|_regressors\.1D$",
+    "motion": r"_(?:motion|desc-confounds_[a-z]+)\.tsv$"
+    r"|_(?:framewise-displacement-power|desc-FDPower_motion)\.1D$",
+    "regressors": r"_design\.tsv$|_(?:regressors|desc-confounds_timeseries)\.1D$",
     "": r"_(?:motion|outliers|design|regressors|desc-confounds_[a-z]+)\.json$",
     "fields": r"\.json$",
 }
 """The first pattern that fits a companion's name says what it holds. Some JSON holds nothing."""
+_POWERS_DISPLACEMENT = (
+    "framewise_displacement_filtered",  # XCP-D censors on this, from which breathing is removed.
+    "framewise_displacement",
+    "framewise_displacement_power",
+    "framewisedisplacement",
+)
+"""The headings of Power's measure. Jenkinson's is about half as large, and is never read."""
 
 
 @dataclass(frozen=True)
@@ -53,8 +61,11 @@ def read_sidecar(scan: ScanFile, companions: Sequence[ScanFile]) -> Sidecar:
                 fields = timing | fields
             elif kind == "regressors":
                 fields = {"ConfoundRegressors": _regressor_names(path)} | fields
-            elif kind:
-                (outliers if kind == "outliers" else motion)[:] = displacements(path)
+            elif kind == "outliers":
+                # Where XCP-D censors for several reasons, `denoising` joins them.
+                outliers = _column(path, ("denoising", "framewise_displacement"))
+            elif kind == "motion":
+                motion = displacements(path) or motion
 
     mean_fd = _number(fields, "MeanFramewiseDisplacement", "FDMean", "mean_fd")
     return Sidecar(
@@ -88,7 +99,8 @@ def _applies(other: ScanFile, kind: str | None, scan: ScanFile) -> bool:
         is_image = same_run and other.path.stem.endswith("_bold")
         return is_image or other.entities.items() <= scan.entities.items()
     # The `desc` of a table of motion says what it holds, and that of regressors whose they are.
-    ignored = ("",) if kind == "regressors" else ("", "desc")
+    names_variant = kind == "regressors" and other.entities.get("desc") != "confounds"
+    ignored = ("",) if names_variant else ("", "desc", "framewise")
     own = {key: value for key, value in other.entities.items() if key not in ignored}
     return same_run and own.items() <= scan.entities.items()
 
@@ -106,14 +118,18 @@ def read_fields(path: Path) -> dict[str, Any]:
 
 
 def displacements(path: Path) -> list[float]:
-    """Framewise displacement from fMRIPrep's and XCP-D's tables, or C-PAC's single column."""
+    """Power's framewise displacement, as fMRIPrep, XCP-D and C-PAC write it."""
+    return _column(path, _POWERS_DISPLACEMENT)
+
+
+def _column(path: Path, names: Sequence[str]) -> list[float]:
+    """The first of `names` that a table has, or the only column of a `.1D` file."""
     lines = cells.read_lines(path)
-    rows = [row for row in cells.split_lines(lines, cells.find_separator(lines)) if row]
+    rows = [row for row in cells.split_lines(lines, "\t") if row]
     column = 0
     if path.suffix.lower() == ".tsv":
         header, *rows = rows or [[]]
-        # XCP-D censors on the filtered one, from which breathing has been removed.
-        names = ("framewise_displacement_filtered", "framewise_displacement")
+        header = [cells.name_key(cells.without_hash(cell)) for cell in header]
         if not (places := [header.index(name) for name in names if name in header]):
             return []
         column = places[0]

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -20,9 +20,11 @@ from fedbold_common.errors import FedboldError
 Row = Sequence[str]
 
 _NOT_A_REGION = re.compile(
-    r"file|sub_brick|name|index|unnamed_0|index_level_0|subject|participant_id|t|tr|frame"
+    r"sub_brick|index|unnamed_0|index_level_0|level_\d|t|tr|frame|name"
     r"|vol(?:ume)?|seconds|time(?:_?points?|_s|_sec|_seconds)?"
 )
+_RUN_HEADER = re.compile(r"(?:run|ses|session|visit)(?:_?(?:id|no|number))?")
+_MIN_STACKED_POINTS = 10
 _AFNI_STATISTIC = re.compile(r"#?((?:NZ)?(?:mean|count|sigma|min|max|med|mod|sum))_(.+)", re.I)
 _NUMERAL = re.compile(r"[-+(]?\d[\d.,\s']*[-)]?")
 
@@ -44,6 +46,12 @@ def read_text_grid(path: Path) -> Grid:
     width = len(sample[len(sample) // 2].split(separator.strip(" ") or None))
     limits.require_small_series(len(sample) - 1, width)
     return parse_grid(split_scan(lines, separator))
+
+
+def parse_records(names: Sequence[object], records: Iterable[Iterable[object]]) -> Grid:
+    """Read a data frame's columns and rows as the same table would be read from text."""
+    rows = (["nan" if cell is None else str(cell) for cell in record] for record in records)
+    return parse_grid([[f"#{name}" for name in names], *rows])
 
 
 def parse_grid(table: Sequence[Row]) -> Grid:
@@ -69,6 +77,7 @@ def parse_grid(table: Sequence[Row]) -> Grid:
     # The header may name regions that are empty in every row, past the last number.
     values = np.pad(values, ((0, 0), (0, len(names) - width)), constant_values=np.nan)
 
+    _refuse_stacked_scans(body, values, is_text, names)
     regions, row_names = _region_columns(body, values, is_text, names if header else None)
     other_statistics = _other_statistics(header)
     regions = [column for column in regions if column not in other_statistics]
@@ -96,6 +105,39 @@ def _refuse_subject_table(rows: list[Row]) -> None:
                 # In a wide table, a bare `id` may only number the time points.
                 certain = cells.name_key(cell) != "id" or len(row) < 10
                 raise NotAScanError("a table of subjects", certain)
+
+
+@lru_cache(maxsize=4096)
+def _names_scans(heading: str) -> bool:
+    return not heading[-1:].isdigit() and bool(
+        is_id_header(heading) or _RUN_HEADER.fullmatch(cells.name_key(heading))
+    )
+
+
+def _refuse_stacked_scans(
+    body: list[Row], values: np.ndarray, is_text: np.ndarray, names: Row
+) -> None:
+    """A column that names several subjects or runs, or counts time anew, divides the table."""
+    if len(body) < 2 * _MIN_STACKED_POINTS:
+        return
+    first_steps = np.diff(values[:4], axis=0)
+    is_regular = np.isclose(first_steps, first_steps[0], atol=0).all(axis=0)
+    for column in range(is_text.shape[1]):
+        is_named, line = _names_scans(names[column]), values[:, column]
+        if is_text[0, column]:
+            line = np.unique([row[column].strip() for row in body], return_inverse=True)[1]
+        elif not is_named and not is_regular[column]:
+            continue
+        steps = np.diff(line)
+        is_count = steps[0] > 0 and not is_text[0, column]
+        starts = np.flatnonzero(steps < 0 if is_count else steps != 0) + 1
+        in_blocks = len(starts) and np.diff([0, *starts, len(line)]).min() >= _MIN_STACKED_POINTS
+        if in_blocks or (is_named and 1 < len(np.unique(line)) <= len(line) / 2):
+            raise FedboldError(
+                f"its column {names[column] or column + 1} divides it into several subjects or "
+                "runs. Give each on its own, named like P1_run-1, or delete the column if this is "
+                "one unbroken scan."
+            )
 
 
 def _is_data(row: Row) -> bool:
@@ -245,7 +287,8 @@ def _region_columns(
         columns = [
             column
             for column in columns
-            if column not in remarks and not _NOT_A_REGION.fullmatch(keys[column])
+            if column not in remarks
+            and not (_NOT_A_REGION.fullmatch(keys[column]) or _names_scans(names[column]))
         ]
     return columns, row_names
 
@@ -289,7 +332,8 @@ def _refuse_thousands_marks(body: list[Row], regions: list[int]) -> None:
 @lru_cache(maxsize=4096)
 def _clean_name(name: str) -> str:
     """A name without the marks that PCP, AFNI, R and spreadsheets put around a region's code."""
-    name = re.sub(r"^(?:NZ)?Mean_(?=.)", "", name.strip().lstrip("#%").strip(), flags=re.I)
+    name = cells.without_hash(name.strip().lstrip("#%").strip())
+    name = re.sub(r"^(?:NZ)?Mean_(?=.)", "", name, flags=re.I)
     if code := re.fullmatch(r"X\.?(\d+)", name, re.I):
         return code[1]
     number = to_number(name)

@@ -7,6 +7,7 @@ import numpy as np
 
 from fedbold_common.data.cohort import Subject, standardise
 from fedbold_common.data.messages import counted
+from fedbold_common.data.missing import without_codes
 from fedbold_common.data.options import ScanOptions
 
 MAX_GAP_SHARE = 0.2
@@ -33,6 +34,8 @@ class CleanRun:
 
 def clean(values: np.ndarray, outliers: Sequence[bool] = ()) -> CleanRun:
     """`values` has NaN for missing ones. `outliers` marks the volumes that a tool censored."""
+    if np.isin(np.abs(values), (999, 9999, 99999)).any():
+        values = without_codes(values)
     known = np.isfinite(values)
     covered = known.any(axis=0)
     # AFNI writes a censored time point as zeros, and other tools as missing values.

@@ -33,6 +33,9 @@ from fedbold_common.errors import FedboldError
 
 _CLEARLY_SMOOTHER = 1.25
 _CENTRED = 0.005
+_FEW_REGIONS = 10
+_NEAR_SIZE = (0.85, 1.3)
+"""An atlas less its lost regions, or with a subcortex added, as shares of its size."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -48,7 +51,12 @@ class ScanRun(CleanRun):
 def read_run(
     file: ScanFile, sidecar: Sidecar, options: ScanOptions, expected: Atlas | None
 ) -> ScanRun:
-    grid = read_grid(file.path, options.variable)
+    return as_run(read_grid(file.path, options.variable), file, sidecar, options, expected)
+
+
+def as_run(
+    grid: Grid, file: ScanFile, sidecar: Sidecar, options: ScanOptions, expected: Atlas | None
+) -> ScanRun:
     values, atlas, projection = arrange(grid, file, options, expected)
     sidecar = replace(sidecar, repetition_time=sidecar.repetition_time or grid.repetition_time)
     run = clean(values, sidecar.outliers)
@@ -63,10 +71,8 @@ def arrange(
     """A file's own values as time points by regions, with NaN for missing ones."""
     name = options.atlas if narrows(options.atlas, file.atlas) else file.atlas or options.atlas
     image = _atlas_image(file, options)
-    sizes = {image.atlas.size} if image else _likely_sizes(grid, name, expected)
-    if (
-        grid.rows or options.rows or _find_rows(grid, sizes, file.by_tool, options)
-    ) is Rows.REGIONS:
+    rows = grid.rows or options.rows or _find_rows(grid, name, image, expected, file, options)
+    if rows == Rows.REGIONS:
         grid = Grid(grid.values.T, grid.row_names, grid.column_names, grid.are_codes)
     width = grid.values.shape[1]
     chosen = parse_columns(options.columns) if options.columns else None
@@ -138,27 +144,35 @@ def _read_atlas_image(path: Path, modified: int) -> ImageAtlas:
     return read_label_file(path, table_beside(path)).as_atlas()
 
 
-def _find_rows(grid: Grid, sizes: set[int], by_tool: bool, options: ScanOptions) -> Rows:
+def _find_rows(
+    grid: Grid,
+    name: str | None,
+    image: ImageAtlas | None,
+    expected: Atlas | None,
+    file: ScanFile,
+    options: ScanOptions,
+) -> Rows:
     """Go by region names, then by the atlas's size, then by the signal. Refuse any doubt."""
-    if _names_regions(grid.column_names):
+    if names_regions(grid.column_names):
         return Rows.TIME
-    if _names_regions(grid.row_names):
+    if names_regions(grid.row_names):
         return Rows.REGIONS
     rows, columns = grid.values.shape
-    as_written = by_tool and grid.column_names and not grid.row_names
-    if rows != columns and columns in sizes:
+    stated = image.atlas.size if image else _stated_size(grid, name)
+    size = stated or (expected.size if expected else None)
+    # Where the count of regions is fixed and neither side has it, it is refused later.
+    is_fixed = size and (image or not stated) and not options.columns
+    if rows != columns and (columns == size or (is_fixed and rows != size)):
         return Rows.TIME
     signal = _rows_by_signal(grid.values)
-    if rows == columns:
-        is_time = by_tool and signal is Rows.TIME
-    elif sizes and not options.columns:
-        # Where neither side fits, the region count is refused later.
-        return Rows.REGIONS if rows in sizes and signal is not Rows.TIME else Rows.TIME
-    elif signal is None:
-        is_tall = rows > columns and rows != KNOWN[0].sizes[0]
-        is_time = is_tall or bool(by_tool or options.columns or grid.column_names)
+    if rows == size != columns and not options.columns:
+        # Only columns that could be regions too leave the signal a say.
+        is_rival = not stated or _is_near(columns, stated) or columns in KNOWN[0].sizes
+        if signal is not Rows.TIME or not (is_rival or file.by_tool):
+            return Rows.REGIONS
+        is_time = file.by_tool or not stated
     else:
-        is_time = signal is Rows.TIME or bool(as_written)
+        is_time = _lies_as_usual(grid, signal, stated, file.by_tool, bool(options.columns))
     if not is_time:
         raise FedboldError(
             "it names no regions and may be transposed. Say what its rows are with --rows time or "
@@ -167,15 +181,34 @@ def _find_rows(grid: Grid, sizes: set[int], by_tool: bool, options: ScanOptions)
     return Rows.TIME
 
 
-def _likely_sizes(grid: Grid, name: str | None, expected: Atlas | None) -> set[int]:
-    """How many regions the file should have, by its own atlas or else by the one needed."""
-    if known := known_by_name(name):
-        return {next((size for size in known.sizes if size in grid.values.shape), known.sizes[0])}
-    in_name = {int(number) for number in re.findall(r"\d+", name or "")} & set(grid.values.shape)
-    return in_name or ({expected.size} if expected else set())
+def _lies_as_usual(
+    grid: Grid, signal: Rows | None, stated: int | None, by_tool: bool, has_columns: bool
+) -> bool:
+    """Whether nothing speaks against time down the rows, where the atlas's size does not tell."""
+    rows, columns = grid.values.shape
+    if rows == columns:
+        return by_tool and signal is Rows.TIME
+    if by_tool and grid.column_names and not grid.row_names:
+        return True
+    if stated and not has_columns and _is_near(rows, stated) and not _is_near(columns, stated):
+        return signal is Rows.TIME and (by_tool or abs(rows - stated) > _FEW_REGIONS)
+    is_tall = rows > columns and rows != KNOWN[0].sizes[0]
+    is_usual = is_tall or bool(stated or by_tool or has_columns or grid.column_names)
+    return signal is Rows.TIME or (signal is None and is_usual)
 
 
-def _names_regions(names: list[str] | None) -> bool:
+def _stated_size(grid: Grid, name: str | None) -> int | None:
+    """How many regions the file should have, by the name of its own atlas."""
+    known = known_by_name(name)
+    sizes = known.sizes if known else map(int, re.findall(r"\d+", name or ""))
+    return next((size for size in sizes if size in grid.values.shape), known and known.sizes[0])
+
+
+def _is_near(count: int, size: int) -> bool:
+    return _NEAR_SIZE[0] <= count / size <= _NEAR_SIZE[1]
+
+
+def names_regions(names: list[str] | None) -> bool:
     """Whether these are names or codes, not a count of places, volumes or seconds."""
     if not names:
         return False

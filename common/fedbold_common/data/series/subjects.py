@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from fedbold_common.data.cohort import Atlas, Subject
-from fedbold_common.data.folders.names import ScanFile, subject_folder
+from fedbold_common.data.folders.names import ScanFile, sessions_of, subject_folder
 from fedbold_common.data.formats.grid import NotAScanError
 from fedbold_common.data.formats.scan_file import read_grid
 from fedbold_common.data.formats.sidecars import read_sidecar
@@ -120,6 +120,7 @@ def build_subject(subject_id: str, runs: Sequence[ScanRun], root: Path) -> Subje
         censored_points=subject.censored_points + sum(run.sidecar.removed for run in runs),
         repetition_time=first.sidecar.repetition_time,
         folder=first.file.path.relative_to(root).parent.parts,
+        sessions=sessions_of([run.file for run in runs]),
     )
 
 
@@ -128,6 +129,11 @@ def motion_exclusion(mean_fd: float | None, options: ScanOptions) -> str | None:
         return None
     if mean_fd is None:
         return (
-            "--max-fd needs its head motion, from a sidecar or --motion-table and --motion-column"
+            "--max-fd needs its head motion: Power's displacement in a sidecar, or any one measure "
+            "in --motion-table and --motion-column"
         )
-    return f"mean framewise displacement {mean_fd:.3g} mm is over --max-fd {options.max_fd:g}"
+    measure = f"the column {options.motion_column}" if options.motion_column else "Power's measure"
+    return (
+        f"mean framewise displacement {mean_fd:.3g} mm is over --max-fd {options.max_fd:g}, "
+        f"by {measure}"
+    )

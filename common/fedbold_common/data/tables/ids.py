@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fedbold_common.data.cells import is_missing, letters
-from fedbold_common.data.folders.names import SCAN_SUFFIXES, ScanFile, parse_name
+from fedbold_common.data.folders.names import SCAN_SUFFIXES, ScanFile, parse_name, running_number
 from fedbold_common.data.messages import some
 from fedbold_common.errors import FedboldError
 
@@ -52,6 +52,8 @@ def _bids_label(text: str) -> str:
 
 def id_number(text: str) -> str | None:
     """The longest number in an id, such as 50272 in `UM_1_0050272`."""
+    if number := running_number(text):
+        return number
     numbers = re.findall(r"\d+", _bare(text))
     return (max(reversed(numbers), key=len).lstrip("0") or "0") if numbers else None
 
@@ -60,11 +62,14 @@ def sort_key(text: str) -> tuple[str, str]:
     return re.sub(r"\d+", lambda number: number[0].zfill(24), text.casefold()), text
 
 
-def match_rows(ids: Sequence[str], column: Sequence[str]) -> dict[str, set[int]]:
+def match_rows(
+    ids: Sequence[str], column: Sequence[str], is_chosen: bool = False
+) -> dict[str, set[int]]:
     """The rows of `column` that name each of `ids`. Ids with no row are left out.
 
     Two spellings match if their words and numbers do, or if one is a number alone and the other's
-    longest number. No row is given to two ids.
+    longest number. No row is given to two ids. A tool's running number is matched as a number only
+    in a column that the operator has chosen.
     """
     keys = [() if is_missing(cell) else id_key(cell) for cell in column]
 
@@ -83,6 +88,8 @@ def match_rows(ids: Sequence[str], column: Sequence[str]) -> dict[str, set[int]]
                 f"the scan {each} could be any of {some(sorted({column[row] for row in rows}))}. "
                 "Spell the ids as the file names do."
             )
+        if running_number(each):
+            _require_same_count(each, [column[row] for row in rows], column, is_chosen)
         for row in sorted(rows):
             if owners.setdefault(row, each) != each:
                 raise FedboldError(
@@ -90,6 +97,21 @@ def match_rows(ids: Sequence[str], column: Sequence[str]) -> dict[str, set[int]]
                     "as the file names do or, if these are one person, name the files as runs."
                 )
     return {each: rows for each, rows in found.items() if rows}
+
+
+def _require_same_count(
+    subject: str, own: list[str], column: Sequence[str], is_chosen: bool
+) -> None:
+    if not is_chosen and (numbers := [cell for cell in own if id_key(cell) != id_key(subject)]):
+        raise FedboldError(
+            f"{subject} is a tool's running number, and need not be {numbers[0]}. Spell it as "
+            f"{subject} or, in a table, name the column of the tool's numbers with --id-column."
+        )
+    if is_chosen and not own and running_number(subject) == "0" and "1" in map(id_number, column):
+        raise FedboldError(
+            f"it has no row for {subject}, so it may count from 1 where the tool counts from 0. "
+            "Count from 0, with a row for that subject."
+        )
 
 
 def _candidate_rows(

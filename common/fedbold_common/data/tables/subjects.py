@@ -4,7 +4,7 @@ import logging
 import math
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Collection, Mapping, Sequence, Sized
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
@@ -13,13 +13,20 @@ from statistics import fmean
 
 from fedbold_common.data import cells
 from fedbold_common.data.cells import Row, filled, letters, to_number, value_key
-from fedbold_common.data.folders.names import ScanFile
+from fedbold_common.data.folders.names import ScanFile, session_key, sessions_of
 from fedbold_common.data.messages import about, some
+from fedbold_common.data.missing import known_motion
 from fedbold_common.data.tables.ids import as_file, is_id_header, match_rows
 from fedbold_common.data.tables.table import Table, read_table
 from fedbold_common.errors import FedboldError
 
 _log = logging.getLogger(__name__)
+_SESSION_HEADER = re.compile(
+    r"(?:ses|session|visit|timepoint|wave|(?:redcap)?event)(?:id|no|nr|number|code|name|label)?"
+)
+
+Sessions = Mapping[str, Collection[str]]
+"""The sessions that were read of each subject, where their files name any."""
 
 
 class _Evidence(IntEnum):
@@ -41,16 +48,22 @@ class Matched:
 
 
 def match_subjects(
-    table: Table, ids: Sequence[str], id_column: str | None, taken: Sequence[int]
+    table: Table,
+    ids: Sequence[str],
+    id_column: str | None,
+    taken: Sequence[int],
+    sessions: Sessions | None = None,
 ) -> Matched:
     """`taken` are columns known to hold something else. The columns of ids must all agree."""
     if id_column:
         named, others = [table.place(id_column)], []
+        found = match_rows(ids, table.column(named[0]), is_chosen=True)
+        findings = {named[0]: found} if found else {}
     else:
         places = [place for place in range(len(table.header)) if place not in taken]
         named = [place for place in places if is_id_header(table.header[place])]
         others = [place for place in places if place not in named]
-    findings = _id_columns(table, ids, named, others)
+        findings = _id_columns(table, ids, named, others)
     if not findings:
         seen = [
             f"{table.header[n]} has {some(filled(table.column(n))[:2]) or 'none'}" for n in named
@@ -78,7 +91,44 @@ def match_subjects(
         )
     _log.info("Ids for %s come from %s.", some(table.header[n] for n in taken), some(columns))
     fullest = max(findings, key=lambda place: len(set(table.column(place))))
-    return Matched(rows, table.column(fullest), columns)
+    row_ids = table.column(fullest)
+    return Matched(_in_sessions(table, row_ids, rows, sessions or {}), row_ids, columns)
+
+
+def match_further_table(
+    table: Table,
+    ids: Sequence[str],
+    id_column: str | None,
+    taken: Sequence[int],
+    sessions: Sessions | None,
+) -> Matched:
+    """Match a table that may lack `id_column`, as MRIQC's does, if its ids are beyond doubt."""
+    if not id_column or cells.name_key(id_column) in map(cells.name_key, table.header):
+        return match_subjects(table, ids, id_column, taken, sessions)
+    matched = match_subjects(table, ids, None, taken, sessions)
+    if all(_is_short_number(matched.row_ids[row]) for own in matched.rows.values() for row in own):
+        raise FedboldError(
+            f"it has no column {id_column}, which --id-column names. If {matched.columns[0]} holds "
+            "the scans' ids, give it that heading."
+        )
+    return matched
+
+
+def _in_sessions(
+    table: Table, row_ids: Row, rows: dict[str, set[int]], sessions: Sessions
+) -> dict[str, set[int]]:
+    """Leave out the rows of other sessions, by each column that knows a subject's own."""
+    if not any(sessions.values()):
+        return rows
+    in_ids = [file.entities.get("ses", "") if file else "" for file in map(as_file, row_ids)]
+    headed = [n for n, cell in enumerate(table.header) if _SESSION_HEADER.fullmatch(letters(cell))]
+    for column in (*map(table.column, headed), in_ids):
+        keys = ["" if cells.is_missing(cell) else session_key(cell) for cell in column]
+        known = set(keys)
+        for each, own in rows.items():
+            if known & (read := {*map(session_key, sessions.get(each, ()))}):
+                rows[each] = {row for row in own if keys[row] in {*read, ""}}
+    return rows
 
 
 def _rival_column(
@@ -192,17 +242,21 @@ def subject_values(table: Table, place: int, matched: dict[str, set[int]]) -> di
     if conflicts:
         raise FedboldError(
             f"its rows conflict in {table.header[place]} for {some(conflicts)}. "
-            "Keep one row a subject."
+            "Keep one row a subject, or one a session, with a column `session` that spells them as "
+            "the file names do."
         )
     return values
 
 
-def read_motion(path: Path, column: str, scans: Mapping[str, list[ScanFile]]) -> dict[str, float]:
-    """Each subject's mean framewise displacement. A negative value stands for unknown."""
+def read_motion(
+    path: Path, column: str, scans: Mapping[str, list[ScanFile]], id_column: str | None
+) -> dict[str, float]:
+    """Each subject's mean framewise displacement, where it is known."""
     with about(path):
         table = read_table(path, column)
         place = table.place(column)
-        matched = match_subjects(table, list(scans), None, [place])
+        sessions = {each: sessions_of(files) for each, files in scans.items()}
+        matched = match_further_table(table, list(scans), id_column, [place], sessions)
         runs, owners = {}, {}
         for each, all_rows in matched.rows.items():
             for run, rows in _by_run(all_rows, matched.row_ids, scans[each]).items():
@@ -213,7 +267,7 @@ def read_motion(path: Path, column: str, scans: Mapping[str, list[ScanFile]]) ->
             value = to_number(cell)
             if value is None or not math.isfinite(value):
                 raise FedboldError(f"{column} is {cell!r} for {name}. Give millimetres, or n/a.")
-            if value >= 0:
+            if known_motion(value) is not None:
                 values[owners[name]].append(value)
     return {each: fmean(own) for each, own in values.items()}
 

@@ -57,7 +57,7 @@ def read_table(path: Path, column: str) -> Table:
     if (start := _header_row(top(separator), column)) is None:
         raise _no_column(column, _widest(top(separator)))
     rows = cells.split_lines([""] * start + lines[start:], separator)
-    return _table(rows, start, spaced=separator == " ")
+    return _table(rows, start, separator)
 
 
 def _header_row(rows: list[Row], column: str) -> int | None:
@@ -74,18 +74,28 @@ def _widest(rows: list[Row]) -> Row:
     return max(rows, key=lambda row: len(filled(row)), default=[])
 
 
-def _table(rows: list[Row], start: int, spaced: bool = False) -> Table:
+def _table(rows: list[Row], start: int, separator: str = "") -> Table:
     header = [cell.strip() for cell in rows[start]]
     body = {
         line: row
         for line, row in enumerate(rows[start + 1 :], start + 2)
         if len(filled(row)) > 0 and row != rows[start] and not _is_remark(row)
     }
+    if all(len(row) == len(header) + 1 for row in body.values()) and any(
+        row[-1].strip() for row in body.values()
+    ):
+        # R gives its row names no heading. A comma or a space in every row would look the same,
+        # so there the ids must be under their own heading, where a shift would show.
+        if separator not in (",", " ") or not any(map(is_id_header, header)):
+            header = header if separator in (",", "") else ["", *header]
+        elif all(row[0].isdecimal() or row[0] in row[1:] for row in body.values()):
+            body = {line: row[1:] for line, row in body.items()}
     for line, row in body.items():
-        if filled(row[len(header) :]) or (spaced and len(row) != len(header)):
+        if filled(row[len(header) :]) or (separator == " " and len(row) != len(header)):
             raise FedboldError(
                 f"line {line} has {len(row)} cells under a header of {len(header)}, so its values "
-                "may be in the wrong columns. Correct it, and quote cells that hold the separator."
+                "may be in the wrong columns. Give every column a heading, row names too, and "
+                "quote cells that hold the separator."
             )
     return Table(header, list(body.values()), [f"line {line}" for line in body])
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from fedbold_common.connectivity import chunks, unit
 from fedbold_common.data.messages import counted, some
+from fedbold_common.data.missing import without_codes
 from fedbold_common.errors import FedboldError
 from fedbold_common.evaluation.covariates import Covariate, cell_key, parse_cell
 from fedbold_common.learning.adaptation.motion import MotionIndex, MotionReadings
@@ -17,11 +18,15 @@ from fedbold_common.resources import in_threads
 
 
 class Column(Record):
-    """A covariate: a measure, or one indicator for each of `levels` but the first."""
+    """A covariate: a measure, or one indicator for each of `levels` but the first.
+
+    A measure's `extent` tells a later scan's code for a missing value from a measure.
+    """
 
     name: str
     levels: tuple[str, ...] | None
     means: tuple[float, ...]
+    extent: tuple[float, ...] = ()
 
     @classmethod
     def fit(cls, name: str, ids: Sequence[str], columns: Covariates) -> Self:
@@ -31,7 +36,8 @@ class Column(Record):
                 f"`adjust` names {name}, which has no value for these subjects. Leave it out."
             )
         means = covariate.design()[covariate.known].mean(axis=0)
-        return cls(name=name, levels=covariate.levels, means=tuple(means.tolist()))
+        extent = () if covariate.levels else tuple(np.nanquantile(covariate.values, (0, 1)))
+        return cls(name=name, levels=covariate.levels, means=tuple(means.tolist()), extent=extent)
 
     def values(self, ids: Sequence[str], columns: Covariates) -> np.ndarray:
         """Centred regressors. A row is NaN for an empty cell or a level not seen in `fit`."""
@@ -40,7 +46,7 @@ class Column(Record):
             numbers = [
                 cell if isinstance(cell, float) else np.nan for cell in map(parse_cell, cells)
             ]
-            return np.array(numbers)[:, None] - self.means
+            return without_codes(np.array(numbers), self.extent)[:, None] - self.means
         indicators = np.array([*map(cell_key, cells)])[:, None] == [*map(cell_key, self.levels)]
         centred = np.where(indicators.any(axis=1, keepdims=True), indicators - self.means, np.nan)
         return centred[:, 1:]
