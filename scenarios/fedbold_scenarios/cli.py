@@ -36,9 +36,9 @@ def demo(
     device: DeviceOption = "auto",
     as_json: JsonOption = False,
 ) -> None:
-    """Run the whole flow offline, on synthetic scans."""
+    """Show a model improving as sites join: offline, on synthetic scans."""
     from fedbold_common.models.card import DEFAULT_ENCODER
-    from fedbold_scenarios.demo import DRAWS, run_demo
+    from fedbold_scenarios.demo import run_demo
 
     out = out or Path(tempfile.mkdtemp(prefix="fedbold-demo-"))
     with progress_bars() as progress:
@@ -47,16 +47,11 @@ def demo(
     if as_json:
         print_json({"synthetic": True, "report": str(report), **after})
         return
-    models = {
-        f"Trained alone, with no encoder (mean of {DRAWS})": after["without_pretraining"],
-        "Trained on the pretrained encoder": after["before_adaptation"],
-        "Then adapted to the target": after,
-    }
     print_table(
-        ("At the target, all at epsilon 4", "AUC", "Balanced accuracy"),
+        ("The model, adapted to the target", "AUC", "Balanced accuracy"),
         [
-            (model, f"{figures['auc']:.2f}", f"{figures['balanced_accuracy']:.2f}")
-            for model, figures in models.items()
+            (each["step"], f"{each['auc']:.2f}", f"{each['balanced_accuracy']:.2f}")
+            for each in after["versions"]
         ],
     )
     print(f"The data is synthetic, so these figures say nothing of real scans.\nReport: {report}")

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -26,11 +27,13 @@ def test_a_missing_file_gets_one_message(command, tmp_path):
     assert len(done.stderr.splitlines()) == 1
 
 
-def test_the_demo_runs_the_whole_flow_and_says_that_it_is_synthetic(command, tmp_path):
+def test_the_demo_shows_a_model_improving_and_says_that_it_is_synthetic(command, tmp_path):
     done = command("scenario", "demo", "--out", tmp_path / "demo")
     assert "synthetic" in done.stdout
-    assert all(stage in done.stdout for stage in ("no encoder", "pretrained encoder", "adapted"))
+    first, _, last = map(float, re.findall(r"\d +(\d\.\d\d) +\d\.\d\d", done.stdout))
+    assert last > first + 0.05
     run = tmp_path / "demo" / "run"
     assert json.loads((run / "evaluation.json").read_text())["auc"] > 0.7
-    assert json.loads((run / "summary.json").read_text())["model"]["card"]["parent"]
+    steps = json.loads((run / "summary.json").read_text())["model"]["card"]["steps"]
+    assert [len(step["sites"]) for step in steps] == [1, 3, 1]
     assert "synthetic" in (run / "report.html").read_text()
