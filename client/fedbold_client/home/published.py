@@ -64,7 +64,7 @@ def published_releases(cards: Sequence[SignedCard], site: Contributor) -> list[P
 
 def _validation(signed: SignedCard, site: Contributor) -> PublishedRelease | None:
     card, validation = signed.card, signed.card.validation
-    if not (validation and _names(validation.sites, site)):
+    if not (validation and validation.privacy and _names(validation.sites, site)):
         return None
     cost = mu_squared_of(validation.privacy)
     held_out = _names(

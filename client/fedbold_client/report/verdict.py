@@ -132,10 +132,11 @@ def _elsewhere(card: Card) -> list[str]:
         return ["The model's card records no validation at any other site."]
     scores = "With head motion removed" if found.motion_removed else "Before adaptation"
     auc, _ = figure_cells(found)
+    how = "measured with privacy noise" if found.privacy else "each left out of training in turn"
     return [
         f"{scores}, the model's AUC was {auc} on about {count(found.subjects, 'subject')} of "
-        f"{count(len(found.sites), 'site')}, measured with privacy noise. Another scanner or "
-        "population can give another result."
+        f"{count(len(found.sites), 'site')}, {how}. Another scanner or population can give "
+        "another result."
     ]
 
 

@@ -28,8 +28,8 @@ from fedbold_common.encoders.settings import EncoderSettings
 from fedbold_common.errors import FedboldError
 from fedbold_common.evaluation.metrics import json_ready
 from fedbold_common.learning.adaptation.calibration import Calibration
-from fedbold_common.learning.adaptation.labels import expected_separation
 from fedbold_common.learning.adaptation.options import MOTION, parse_adjust
+from fedbold_common.learning.evidence import expected_separation
 from fedbold_common.models.class_names import are_reversed
 from fedbold_common.progress import Progress, silent
 from fedbold_common.protocol.peer import Peer
@@ -161,7 +161,7 @@ def _source_free_columns(run: Path, cohort: Cohort, prevalence: float) -> Column
     table = read_predictions(run)
     if table["probability"][0] is None:
         scores, card = np.array(table["score"]), read_summary(run).model.card
-        separation = expected_separation(card.head_noise, EncoderSettings())
+        separation = expected_separation(card.evidence, card.head_noise, EncoderSettings())
         calibration = Calibration.fit(scores, prevalence, separation)
         probability = calibration.probabilities(scores)
         table["probability"] = probability.tolist()

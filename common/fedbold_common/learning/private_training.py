@@ -11,7 +11,7 @@ from fedbold_common.encoders.interface import Encoder
 from fedbold_common.encoders.lookup import make_encoder
 from fedbold_common.encoders.networks import PRIVATE_NETWORKS, NetworkEncoder, NetworkRound
 from fedbold_common.job import Job
-from fedbold_common.learning.adaptation.labels import expected_separation
+from fedbold_common.learning.evidence import continued_evidence, private_evidence, usual_separation
 from fedbold_common.learning.head_features import HeadFeatures, detail_count
 from fedbold_common.learning.parent_head import ParentHead, steps_of
 from fedbold_common.learning.private_head import PrivateHead
@@ -101,12 +101,15 @@ class TrainJob(Job[Model]):
     def result(self, state: Arrays) -> Model:
         self.prepare(state, self.rounds - 1)
         noise = self._head.joint_noise(state)
-        separation = expected_separation(noise, self.encoder.settings)
+        separation = usual_separation(noise, self.encoder.settings)
         encoder, weights = self._features.model(*self._head.weights(state, separation))
+        gradient, gradient_noise = self._head.first_gradient(state)
+        count, prevalence = state["count"].item(), state["prevalence"].item()
         card = self._card.revised(
             settings=encoder.settings.model_dump(mode="json"),
-            cohort_size=round(state["count"].item()),
+            cohort_size=round(count),
             head_noise=noise,
+            evidence=private_evidence(gradient, count, prevalence, gradient_noise, separation),
         )
         return Model(self._continued(card, self._source, state) if self._source else card, weights)
 
@@ -124,8 +127,11 @@ class TrainJob(Job[Model]):
         )
         # The target's filter is for a head that is noisy throughout, and would blur this one.
         unfiltered = {} if earlier.head_noise else {"filter_power_with_noise": 0.0}
+        steps = (*steps_of(parent), step)
+        share = step.effective_subjects / sum(each.effective_subjects for each in steps)
         return card.revised(
-            steps=(*steps_of(parent), step),
+            steps=steps,
+            evidence=continued_evidence(earlier, card, share, self.encoder.settings),
             settings=card.settings | unfiltered,
             recipe=earlier.recipe,
             feature_length=earlier.feature_length,

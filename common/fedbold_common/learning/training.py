@@ -15,10 +15,12 @@ from fedbold_common.encoders.lookup import (
     require_recipe,
     settings_of,
 )
+from fedbold_common.encoders.memo import remember_features
 from fedbold_common.encoders.schedule import Schedule
 from fedbold_common.errors import FedboldError
 from fedbold_common.job import labelled as require_labels
 from fedbold_common.job import run_here
+from fedbold_common.learning.evidence import exact_evidence, usual_separation
 from fedbold_common.learning.guards import require_different_people
 from fedbold_common.learning.head_features import feature_length
 from fedbold_common.learning.private_training import TrainJob
@@ -155,7 +157,8 @@ def train_together(
     """Train on several sites in this process.
 
     With privacy this is a federation's arithmetic, with noise that holds against one colluding
-    site. Without it the scans are pooled.
+    site. Without it the scans are pooled, and the card gets a validation from leaving each site
+    out in turn.
 
     Parameters
     ----------
@@ -188,7 +191,17 @@ def _train(
     if options.private or options.continues:
         return run_here(training_job(cohorts, sites, options), cohorts, progress)
     _require_both_classes(cohorts)
-    return _train_fully(_pool(cohorts), sites, options, progress)
+    model = _train_fully(_pool(cohorts), sites, options, progress)
+    if len(cohorts) == 1:
+        return model
+
+    def train_on(others: list[LabelledCohort]) -> Model:
+        return _train_fully(_pool(others), (), options, silent)
+
+    # Imported on demand: a site that only trains with privacy adapts nothing.
+    from fedbold_common.learning.left_out_sites import validate_by_leaving_out
+
+    return validate_by_leaving_out(model, cohorts, train_on, options.device, progress)
 
 
 def _require_both_classes(cohorts: Sequence[LabelledCohort]) -> None:
@@ -260,9 +273,13 @@ def _train_fully(
         repetition_time=cohort.repetition_time,
         preprocessing=cohort.preprocessing,
     )
-    weights = encoder.fit(start, cohort.subjects, labelled.labels, schedule, progress)
-    length = feature_length(encoder, weights, cohort.subjects)
-    return Model(card.revised(feature_length=length), weights)
+    with remember_features():
+        weights = encoder.fit(start, cohort.subjects, labelled.labels, schedule, progress)
+        length = feature_length(encoder, weights, cohort.subjects)
+        features = encoder.features(start, cohort.subjects)
+    usual = usual_separation(0, encoder.settings)
+    evidence = exact_evidence(features, labelled.labels, encoder.zero_is_missing, usual)
+    return Model(card.revised(feature_length=length, evidence=evidence), weights)
 
 
 def _pool(cohorts: Sequence[LabelledCohort]) -> LabelledCohort:

@@ -19,11 +19,20 @@ from scipy.special import ndtr, ndtri
 from fedbold_common.arrays import Arrays, ArraySpec, Layout
 from fedbold_common.data.cohort import Cohort, Subject
 from fedbold_common.encoders.lookup import encoder_of
+from fedbold_common.encoders.settings import EncoderSettings
 from fedbold_common.errors import FedboldError
 from fedbold_common.evaluation.histograms import histogram_metrics
 from fedbold_common.job import Job
 from fedbold_common.learning.adaptation.motion import MotionReadings
-from fedbold_common.models.card import Contributor, Figures, SiteFigures, Subjects, Validation
+from fedbold_common.learning.evidence import usual_separation, with_validation
+from fedbold_common.models.card import (
+    Contributor,
+    Evidence,
+    Figures,
+    SiteFigures,
+    Subjects,
+    Validation,
+)
 from fedbold_common.models.model_file import Model
 from fedbold_common.privacy.accounting import PrivacyTerms, combined
 from fedbold_common.privacy.mechanism import Sum
@@ -172,7 +181,10 @@ def validated(model: Model, terms: PrivacyTerms, results: Sequence[SiteResult]) 
     )
     # Nothing can show that none of these people trained the model, so the two releases compose.
     privacy = model.card.privacy and combined(model.card.privacy, own_noise(terms))
-    return model.copy_with(validation=validation, privacy=privacy)
+    usual = usual_separation(model.card.head_noise, EncoderSettings())
+    before = model.card.evidence or Evidence(separation=usual, basis="assumed", at_training=usual)
+    evidence = with_validation(before, validation)
+    return model.copy_with(validation=validation, privacy=privacy, evidence=evidence)
 
 
 def _pooled(results: Sequence[SiteResult]) -> Figures:

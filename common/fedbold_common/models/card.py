@@ -1,5 +1,6 @@
 """The card that describes a model. It holds no subject id and no path."""
 
+import math
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, JsonValue, ValidationError
@@ -12,10 +13,15 @@ from fedbold_common.records import Document, Hex32, Record
 EncoderName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_.:-]{0,199}$")]
 """A built-in encoder, an entry point or `module:Class`."""
 DEFAULT_ENCODER = "connectome"
+MIN_SEPARATION_TO_DECIDE = 0.2
+"""An AUC of 0.56. Below it, a decision would rest on the prevalence and not on the scan."""
 Kind = Literal["encoder", "source", "adapted"]
 Recipe = Literal["default", "paper"]
-Subjects = Literal["new", "held out", "training"]
-"""Whom a site validated on: its subjects did not train the model, some did not, or they did."""
+Subjects = Literal["new", "held out", "training", "left out"]
+"""Whom a site validated on: its subjects did not train the model, some did not, or they did.
+
+A site that was "left out" validated a model that was trained on the other sites in the same way.
+"""
 
 
 class Contributor(Record):
@@ -47,7 +53,7 @@ class Description(Record):
 
 
 class Figures(Record):
-    """Noised metrics with 95% intervals. They are None where the noise hides a class."""
+    """Metrics with 95% intervals. They are None where privacy noise hides a class."""
 
     subjects: int
     auc: float | None = None
@@ -66,11 +72,26 @@ class Validation(Figures):
     """The figures of all validating sites together. Version 1 had no intervals, and no table."""
 
     sites: tuple[Contributor, ...]
-    privacy: PrivacyTerms
+    privacy: PrivacyTerms | None
+    """None where a model with no privacy was validated by leaving each of its sites out."""
     by_site: tuple[SiteFigures, ...] = ()
     motion_removed: bool = False
     independent: bool = True
     """False where version 1 put figures from training sites here. They are not validation."""
+
+
+class Evidence(Record):
+    """What calibration expects of a model. `learning/evidence.py` weighs it."""
+
+    separation: float = Field(ge=0, le=10)
+    """The distance between the classes' mean scores at a new site, in class deviations."""
+    basis: Literal["assumed", "lowered", "left out", "held out", "other sites", "continued"]
+    at_training: float = Field(ge=0, le=10)
+    """The separation before any later validation."""
+
+    @property
+    def auc(self) -> float:
+        return (1 + math.erf(self.separation / 2)) / 2
 
 
 class Ancestor(Record):
@@ -128,6 +149,8 @@ class Card(Document):
     data_terms: str | None = None
     """The licence and the credit of its scans. Those of its ancestors bind it too."""
     validation: Validation | None = None
+    evidence: Evidence | None = None
+    """Versions 1 and 2 had none."""
 
     @classmethod
     def migrate(cls, fields: dict[str, Any], version: int) -> dict[str, Any]:

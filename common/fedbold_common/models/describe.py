@@ -1,6 +1,13 @@
 """A model's card in plain words."""
 
-from fedbold_common.models.card import Ancestor, Card, Figures, TrainingStep, Validation
+from fedbold_common.models.card import (
+    MIN_SEPARATION_TO_DECIDE,
+    Ancestor,
+    Card,
+    Figures,
+    TrainingStep,
+    Validation,
+)
 from fedbold_common.privacy.accounting import worst_case_auc
 
 _KINDS = {"encoder": "pretrained encoder", "source": "source model", "adapted": "adapted model"}
@@ -29,6 +36,7 @@ def describe_card(card: Card) -> list[tuple[str, str]]:
         ("Preprocessing", card.preprocessing),
         *(_describe_validation(card.validation) if card.validation else ()),
         *(("Data", each) for each in data_terms),
+        ("Confidence", card.evidence and describe_evidence(card)),
         ("Privacy", privacy_statement(card)),
     ]
     shown = [(heading, str(text)) for heading, text in rows if text]
@@ -41,15 +49,36 @@ def _describe_validation(validation: Validation) -> list[tuple[str, str]]:
     if not validation.independent:
         return [("Validation", f"None. It was scored at {sites}, which may have trained it.")]
     scores = "with head motion removed" if validation.motion_removed else "before adaptation"
-    pooled = (
-        f"{describe_figures(validation)} of {sites}, {scores} (noised, epsilon "
-        f"{validation.privacy.epsilon:g})"
-    )
+    terms = validation.privacy
+    how = f"noised, epsilon {terms.epsilon:g}" if terms else "each site left out of training"
+    pooled = f"{describe_figures(validation)} of {sites}, {scores} ({how})"
     by_site = validation.by_site if len(validation.by_site) > 1 else ()
     return [
         ("Validation", pooled),
         *((f"At {each.site.name}", describe_figures(each.figures)) for each in by_site),
     ]
+
+
+def describe_evidence(card: Card) -> str:
+    """Say how well calibration expects a source model to do, and on what grounds."""
+    if card.evidence is None:
+        return "An AUC near 0.7 is assumed, less what noise costs. The card holds no evidence."
+    grounds = {
+        "assumed": "That is an assumption: the training subjects show a difference between the "
+        "classes, but no other site has validated the model.",
+        "lowered": "That is less than usual, since the training subjects show little or no "
+        "difference between the classes. No other site has validated the model.",
+        "left out": "That rests on leaving each of the model's sites out of training in turn.",
+        "held out": "That is an assumption, which held-out subjects of the training sites could "
+        "only lower. No other site has validated the model.",
+        "continued": "That comes mostly from the evidence of the model that this one continues. It "
+        "has not been validated since.",
+        "other sites": "That rests on validation at other sites, and allows for its uncertainty.",
+    }
+    text = f"An AUC of {card.evidence.auc:.2f} is expected. {grounds[card.evidence.basis]}"
+    if card.evidence.separation < MIN_SEPARATION_TO_DECIDE:
+        text += " That is too near chance to decide for anyone, unless labels show it to be better."
+    return text
 
 
 def describe_figures(figures: Figures) -> str:

@@ -53,7 +53,7 @@ def _originals_of_validated_copy(model: Model) -> Iterator[str]:
     if fields["format_version"] != 1:
         return
     candidates: list[Any] = [fields["privacy"]]
-    if card.privacy and not card.validation.independent:
+    if card.privacy and card.validation.privacy and not card.validation.independent:
         # Validation added its own epsilon to the card's, and lowered the colluding sites.
         own = mu_squared_of(card.privacy) - mu_squared_of(card.validation.privacy)
         epsilon = round(epsilon_of(own, card.privacy.delta), 4)

@@ -1,14 +1,12 @@
 """Use a scanner's few known diagnoses. Whoever is labelled gets an answer from the other labels."""
 
-import math
 from dataclasses import dataclass
-from statistics import NormalDist
 
 import numpy as np
 
-from fedbold_common.encoders.settings import EncoderSettings
 from fedbold_common.evaluation.metrics import MIN_CLASS_SIZE, auc_difference
 from fedbold_common.learning.adaptation.step import Batch, Step, Target
+from fedbold_common.learning.evidence import separation_of, usual_separation
 
 _FOLDS = 10
 _RIDGE = 1.5
@@ -16,11 +14,6 @@ _PRIOR_DEVIATION = 0.25
 """How far a model's separation at one site is expected to lie from its usual one."""
 _MIN_SEPARATION = 0.1
 """Labels never turn the ranking round: a model that fails here gives flat probabilities."""
-
-
-def expected_separation(head_noise: float, settings: EncoderSettings) -> float:
-    """How far apart a model puts the classes, in class deviations, before any label says."""
-    return settings.separation / math.hypot(1, head_noise / settings.separation_half_noise)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,9 +31,9 @@ class KnownLabels:
     def of(cls, target: Target) -> "KnownLabels":
         labels, ids = target.known.labels, target.cohort.ids
         places = np.array([place for place, each in enumerate(ids) if each in labels], int)
-        separation = expected_separation(target.head_noise, target.encoder.settings)
+        separation = usual_separation(target.head_noise, target.encoder.settings)
         if auc := target.options.expected_auc:
-            separation = math.sqrt(2) * NormalDist().inv_cdf(auc)
+            separation = separation_of(auc)
         return cls(places, np.array([labels[ids[place]] for place in places], int), separation)
 
     def folds(self) -> list[tuple["KnownLabels", np.ndarray]]:
