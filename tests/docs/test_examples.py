@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import fedbold
+from fedbold_common.data.atlases import known_atlas
 from fedbold_common.data.cohort import Atlas
 from fedbold_scenarios.synthetic import SyntheticSite, write_sites
 
@@ -27,9 +28,9 @@ def blocks(page, *languages):
     return [text for language, text in found if language in languages]
 
 
-def write_stand_ins(names):
+def write_stand_ins(names, atlas=None):
     sites = [SyntheticSite(name, subjects=24, time_points=100, effect=0.6) for name in names]
-    write_sites(Path(), sites, Atlas(size=16, name="synthetic"))
+    write_sites(Path(), sites, atlas or Atlas(size=16, name="synthetic"))
 
 
 @pytest.fixture(autouse=True)
@@ -38,13 +39,8 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path / "work")
 
 
-def test_the_readmes_commands_run():
-    text = "".join(blocks("README.md", "", "sh", "bash")).replace("\\\n", "")
-    lines = [line for line in text.splitlines() if line and not INSTALLING.match(line)]
-    # A folder of scans is the argument that follows the command's name.
-    folders = set(re.findall(r"^site-client \w+ ([\w-]+)/(?:\s|$)", text, re.M))
-    outputs = re.findall(r"--out (\S+)", text)
-    write_stand_ins(sorted(folders - {each.rstrip("/") for each in outputs}))
+def run_block(text):
+    lines = [line for line in text.replace("\\\n", "").splitlines() if not INSTALLING.match(line)]
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     done = subprocess.run(
         ["bash", "-euxc", "\n".join(lines)],
@@ -54,8 +50,21 @@ def test_the_readmes_commands_run():
         text=True,
     )
     assert done.returncode == 0, done.stderr
-    assert [each for each in outputs if not Path(each).exists()] == []
-    assert list(Path().glob("*/predictions.csv")) and list(Path().glob("*/report.html"))
+    assert [each for each in re.findall(r"--out (\S+)", text) if not Path(each).exists()] == []
+
+
+def test_the_readme_goes_from_nothing_to_a_report_and_on_to_a_consortium(abide_mirror):
+    first, *others = blocks("README.md", "", "sh", "bash")
+    write_stand_ins(["scans", "cohort"], known_atlas("aal"))
+    run_block(first)
+    report = Path("run/report.html").read_text()
+    assert "unsigned" in report and "CC BY-NC-SA" in report
+    assert len(Path("run/predictions.csv").read_text().splitlines()) == 1 + 24
+    assert len(abide_mirror) == 1 + 24 and not Path(os.environ["FEDBOLD_HOME"]).exists()
+
+    run_block("".join(others))
+    report = Path("signed-run/report.html").read_text()
+    assert "Step 2" in report and "CC BY-NC-SA" in report and "unsigned" not in report
 
 
 @pytest.mark.filterwarnings("ignore:.*labels with no scan here")
