@@ -8,7 +8,23 @@ from fedbold_common.data.formats.number_rows import NumberRow, split_scan
 from fedbold_common.errors import FedboldError
 
 NUMBERS = st.floats().map(repr) | st.sampled_from(["1", "-0", ".5", "2.", "+3", "1E-3", "1e999"])
-ODD_CELLS = ["", " ", " 1", "1 ", "n/a", "1,5", "1_0", '"2"', '"a', 'b"', "#1", "0x1", "1d2", "2%"]
+ODD_CELLS = [
+    "",
+    " ",
+    " 1",
+    "1 ",
+    "n/a",
+    "NA",
+    "1,5",
+    "1_0",
+    '"2"',
+    '"a',
+    'b"',
+    "#1",
+    "0x1",
+    "1d2",
+    "2%",
+]
 
 
 @st.composite
@@ -35,7 +51,7 @@ def test_a_scan_has_the_same_cells_and_numbers_as_any_table(table, separator):
     assert [(len(row), list(row)) for row in rows] == [(len(row), row) for row in expected]
     for row in rows:
         if isinstance(row, NumberRow):
-            np.testing.assert_array_equal(row.values, [float(cell) for cell in row])
+            np.testing.assert_array_equal(row.values, [*map(cells.to_number, row)])
 
 
 @pytest.mark.parametrize(
@@ -48,3 +64,8 @@ def test_a_scan_has_the_same_cells_and_numbers_as_any_table(table, separator):
 )
 def test_the_usual_files_are_parsed_at_once(lines, separator):
     assert [row.values.tolist() for row in split_scan(lines, separator)[1:3]] == [[1, 2], [-3, 4]]
+
+
+def test_missing_values_are_parsed_at_once():
+    rows = split_scan(["n/a,1,n/a", "2,,NA"], ",")
+    assert np.nan_to_num([row.values for row in rows], nan=9).tolist() == [[9, 1, 9], [2, 9, 9]]

@@ -125,16 +125,18 @@ def displacements(path: Path) -> list[float]:
 def _column(path: Path, names: Sequence[str]) -> list[float]:
     """The first of `names` that a table has, or the only column of a `.1D` file."""
     lines = cells.read_lines(path)
-    rows = [row for row in cells.split_lines(lines, "\t") if row]
-    column = 0
+    rows = cells.split_lines(lines, cells.find_separator(lines))
+    rows, column = [row for row in rows if cells.filled(row)], 0
     if path.suffix.lower() == ".tsv":
-        header, *rows = rows or [[]]
-        header = [cells.name_key(cells.without_hash(cell)) for cell in header]
-        if not (places := [header.index(name) for name in names if name in header]):
-            return []
-        column = places[0]
+        tops = ([cells.name_key(cells.without_hash(cell)) for cell in row] for row in rows[:10])
+        places = (
+            (n, top.index(name)) for n, top in enumerate(tops) for name in names if name in top
+        )
+        line, column = next(places, (len(rows), 0))
+        rows = rows[line + 1 :]
     with cells.decoding("a table of head motion", "Export it again."):
-        return [math.nan if cells.is_missing(row[column]) else float(row[column]) for row in rows]
+        values = (row[column].replace(",", ".") for row in rows)
+        return [math.nan if cells.is_missing(value) else float(value) for value in values]
 
 
 def mean_displacement(values: Sequence[float]) -> float | None:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -63,6 +64,8 @@ def parse_grid(table: Sequence[Row]) -> Grid:
     if rows[start][0] == "#":  # numpy.savetxt puts this before a header.
         rows[start] = rows[start][1:]
     lines = _body_lines(rows, start)
+    if len(lines) > 1 and rows[lines[-1]][0].strip().casefold() in ("total", "sum", "mean"):
+        lines.pop()
     width = _common_width(rows, lines)
     body = [rows[line] if len(rows[line]) == width else rows[line][:width] for line in lines]
     values, is_text, all_plain = _to_values(body)
@@ -202,9 +205,12 @@ def _to_values(body: list[Row]) -> tuple[np.ndarray, np.ndarray, bool]:
             values[index] = row.values if isinstance(row, NumberRow) else row
         except ValueError:
             all_plain = False
-            numbers = [to_number(cell) for cell in row]
-            values[index] = numbers
-            is_text[index] = [number is None for number in numbers]
+            doubtful = len(row)
+            with suppress(ValueError):  # Often only a name and a volume's label are no numbers.
+                values[index, 2:], doubtful = row[2:], 2
+            numbers = [to_number(cell) for cell in row[:doubtful]]
+            values[index, :doubtful] = numbers
+            is_text[index, :doubtful] = [number is None for number in numbers]
     return values, is_text, all_plain
 
 
