@@ -2,6 +2,7 @@
 
 import numpy as np
 import scipy.linalg
+from scipy.sparse.linalg import LinearOperator, eigsh
 from scipy.special import expit
 from sklearn.svm import SVC
 
@@ -9,6 +10,7 @@ from fedbold_common.errors import FedboldError
 from fedbold_common.sharing.base import TransferClassifier, labels_of
 
 COLUMNS_AT_ONCE = 4096
+_DENSE_RANK_PER_DIRECTION = 10
 
 
 class JDA(TransferClassifier):
@@ -158,12 +160,24 @@ class Span:
 
         They keep their share of the variance, and project the subjects to unit mean squared length.
         """
-        rank = len(self.scatter)
-        ratios, directions = scipy.linalg.eigh(
-            np.diag(self.scatter),
-            gaps.T @ gaps + regulariser * np.eye(rank),
-            subset_by_index=(max(rank - count, 0), rank - 1),
-        )
+        rank, root = len(self.scatter), np.sqrt(self.scatter)
+        # By Woodbury's identity the problem is a diagonal less one term a gap, which Lanczos
+        # iteration solves in a time linear in the rank.
+        inner = np.linalg.cholesky(gaps @ gaps.T + regulariser * np.eye(len(gaps)))
+        terms = np.linalg.solve(inner, gaps)
+        scaled = terms * root
+        if rank <= _DENSE_RANK_PER_DIRECTION * count:
+            values, vectors = scipy.linalg.eigh(
+                np.diag(self.scatter) - scaled.T @ scaled,
+                subset_by_index=(max(rank - count, 0), rank - 1),
+            )
+        else:
+            operator = LinearOperator(
+                (rank, rank), lambda x: self.scatter * x - (scaled @ x) @ scaled, dtype=float
+            )
+            values, vectors = eigsh(operator, count, which="LA", v0=np.ones(rank))
+        ratios = values.clip(0) / regulariser
+        directions = vectors / root[:, None] * np.sqrt(ratios)
         return directions[:, ::-1] * np.sqrt(len(self.coordinates) / ratios.sum())
 
     def in_feature_space(self, directions: np.ndarray) -> np.ndarray:

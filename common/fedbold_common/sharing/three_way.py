@@ -23,8 +23,8 @@ PAPER_THRESHOLDS = tuple(
 
 
 def difference_degrees(attributes: np.ndarray) -> np.ndarray:
-    """Equation 15 for each pair of one subject's attributes, which must not be negative."""
-    first, second = (attributes[index] for index in np.triu_indices(len(attributes), 1))
+    """Equation 15 for each pair of a subject's attributes, which must not be negative."""
+    first, second = (attributes[..., index] for index in np.triu_indices(attributes.shape[-1], 1))
     total = first + second
     return (np.abs(first - second) / np.where(total > 0, total, 1)) ** (1 / np.log(2))
 
@@ -39,8 +39,7 @@ def fuzzy_numbers(embedding: np.ndarray) -> np.ndarray:
     # An eigenvector's sign is arbitrary, and must not decide which end is 0.
     oriented = embedding * np.where(((embedding - embedding.mean(0)) ** 3).sum(0) < 0, -1, 1)
     attributes = (oriented - oriented.min(0)) / np.maximum(np.ptp(oriented, axis=0), 1e-12)
-    degrees = map(difference_degrees, attributes)
-    return np.array([(each.min(), np.median(each), each.max()) for each in degrees])
+    return np.quantile(difference_degrees(attributes), (0, 0.5, 1), axis=1).T
 
 
 def fuzzy_similarity(numbers: np.ndarray) -> np.ndarray:

@@ -23,6 +23,7 @@ PARTS = {
     "growth": "processes:time_growth",
     "extract": "extraction:time_extraction",
     "sharing": "sharing:time_sharing",
+    "compare": "sharing:time_compare_growth",
     "epochs": "epochs:time_epochs",
     "sparse": "epochs:time_sparse_epochs",
     "rounds": "federation:time_rounds",
