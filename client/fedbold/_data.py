@@ -90,7 +90,7 @@ def read_site(
     negative : value or list of values, optional
         What controls have, if the column has further values.
     id_column : str, optional
-        The table's column of ids, if fedbold cannot find it.
+        The column of ids, in the tables of diagnoses and of motion, if fedbold cannot find it.
     **options
         The commands' reading options with underscores, such as `atlas="aal"` or `max_fd=0.3`.
 
@@ -115,7 +115,7 @@ def read_site(
     given = [each is not None for each in (labels, label_column, positive)]
     if any(given) and not all(given):
         raise FedboldError("`labels`, `label_column` and `positive` go together. Give all three.")
-    site = SiteScans(read_cohort(folder, ScanOptions(**options)))
+    site = SiteScans(read_cohort(folder, ScanOptions(id_column=id_column, **options)))
     if labels and label_column:
         controls = None if negative is None else _joined(negative)
         table = LabelOptions(labels, label_column, _joined(positive), controls, id_column)

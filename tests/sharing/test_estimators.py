@@ -208,3 +208,11 @@ def test_bad_data_is_refused(task):
         JDA().fit(source, labels, target[:, :10])
     with pytest.raises(FedboldError, match="5 or more"):
         JDA().fit(source, labels, target[:2])
+
+
+def test_many_subjects_get_the_dense_problems_directions():
+    source, target = np.random.default_rng(0).normal(size=(2, 60, 90)) * np.linspace(1, 3, 90)
+    labels = np.arange(60) % 2
+    first, second = (JDA(6, max_iter=n).fit(source, labels, target + 0.3) for n in (1, 2))
+    expected = dense_directions(source, labels, target + 0.3, first.history_[0] >= 0.5, 6, 0.1)
+    assert_same_directions(second.components_, expected)

@@ -78,7 +78,7 @@ def compare_site(
     source_free = (
         _source_free_columns(options.adapted, cohort, prevalence) if options.adapted else {}
     )
-    labels = read_labels(options.labels, cohort.ids) if options.labels else None
+    labels = read_labels(options.labels, cohort.ids, cohort.sessions) if options.labels else None
 
     adjust = parse_adjust(options.adjust)
     site_files = replace(options.site_files, labels=options.labels)
