@@ -7,6 +7,8 @@ from fedbold_common.errors import FedboldError
 
 DEFERRAL_REASONS = {
     "unusual": "The scan's connectivity is unlike that of its scanner's other scans. Look at it.",
+    "too short": "The scan has under half the time points of its scanner's usual scan, so its "
+    "score is biased. Scan again.",
     "ranks only": "Nothing is known of the cohort, so there is no threshold.",
     "uncertain": "At this probability, a wrong answer is expected to cost more than no answer.",
 }

@@ -107,14 +107,16 @@ def test_a_subject_unlike_the_rest_is_deferred(site, source_model, global_signal
 def test_flat_regions_short_scans_and_split_runs_change_little(site, source_model):
     cohort = site("target", 30).cohort
     clean = adapt(source_model, cohort, HALF).predictions.probability
-    flat = cohort.subjects[0].runs[0].copy()
-    flat[:, :2] = 7
-    cohort = with_runs(cohort, 0, flat)
-    cohort = with_runs(cohort, 1, *np.split(cohort.subjects[1].runs[0], 2))
-    cohort = with_runs(cohort, 2, cohort.subjects[2].runs[0][:25])
+    for place in range(5):
+        flat = cohort.subjects[place].runs[0].copy()
+        flat[:, :2] = 7
+        cohort = with_runs(cohort, place, flat)
+    cohort = with_runs(cohort, 5, *np.split(cohort.subjects[5].runs[0], 2))
+    cohort = with_runs(cohort, 6, cohort.subjects[6].runs[0][:25])
     rough = adapt(source_model, cohort, HALF).predictions.probability
     assert np.isfinite(rough).all()
-    assert rough[:2] == pytest.approx(clean[:2], abs=0.08)
+    assert np.abs(rough - clean)[:5].mean() < 0.05
+    assert rough[5] == pytest.approx(clean[5], abs=0.08)
 
 
 def test_one_seed_gives_one_result(site, source_model):

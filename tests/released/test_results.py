@@ -10,8 +10,10 @@ import pytest
 
 import fedbold
 from fedbold_client.report import write_run_report
+from fedbold_common.encoders import windows
 from fedbold_common.encoders.connectome.settings import ConnectomeSettings
 from fedbold_common.encoders.released import RELEASED_SETTINGS
+from fedbold_common.learning.adaptation import length
 from fedbold_common.models.model_file import Model
 
 ADAPT_AS_RELEASED = {"0.1.0": "--prevalence 0.5 --adjust none", "0.2.0": ""}
@@ -62,6 +64,18 @@ def rows(path):
         return [{name: value(cell) for name, cell in row.items()} for row in csv.DictReader(table)]
 
 
+@pytest.fixture
+def whole_scans(monkeypatch):
+    """A new adaptation measures scans in windows. Without them, all else is as released."""
+    monkeypatch.setattr(length, "common_length", lambda subjects: None)
+    monkeypatch.setattr(windows, "windows_of", lambda subject, length: [subject])
+
+
+def without_range(table):
+    """The range was over MFE's views, and is now that of a second scan."""
+    return [{k: v for k, v in row.items() if k not in ("score_low", "score_high")} for row in table]
+
+
 def stored_card(path):
     content = path.read_bytes()
     header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
@@ -84,13 +98,22 @@ def test_every_model_keeps_its_hash_and_its_card(stored, release):
 
 
 @pytest.mark.parametrize("name", SOURCE_MODELS)
-def test_a_source_model_adapts_to_the_same_answers(run, release, name):
+def test_a_source_model_adapts_to_the_same_answers(run, release, name, whole_scans):
     options = ADAPT_AS_RELEASED[release] + " --epochs 2" * (name == "graph-paper")
     options += " --device cpu --home TARGET"
     run(f"site-client adapt scans/TARGET --model {name} --out again {options}")
     # Gradient steps in float32 differ a little from one processor to another.
     tolerance = 2e-3 if name.startswith("graph") else 1e-5
-    assert_holds(rows("again/predictions.csv"), rows(f"adapt/{name}/predictions.csv"), tolerance)
+    expected = without_range(rows(f"adapt/{name}/predictions.csv"))
+    assert_holds(rows("again/predictions.csv"), expected, tolerance)
+
+
+@since_second
+@pytest.mark.parametrize("name", ["connectome-private", "graph-open"])
+def test_a_source_model_ranks_alike_in_windows(run, name):
+    run(f"site-client adapt scans/TARGET --model {name} --out again --device cpu --home TARGET")
+    tables = rows("again/predictions.csv"), rows(f"adapt/{name}/predictions.csv")
+    assert 0.8 < np.corrcoef([[row["score"] for row in each] for each in tables])[0, 1] < 0.9999
 
 
 @pytest.mark.parametrize("name", SOURCE_MODELS)
@@ -139,6 +162,7 @@ def test_a_bundle_opens_and_compares_alike(run, release):
     assert_holds(rows("again/predictions.csv"), rows("compared/predictions.csv"), 1e-4)
 
 
+@pytest.mark.usefixtures("whole_scans")
 def test_a_study_runs_again_in_its_folder_and_loses_nothing(run, stored, release, monkeypatch):
     before = {name: rows(f"study/{name}") for name in ("results.csv", "predictions.csv")}
     earlier = (stored / "study/results.csv").read_bytes()
@@ -161,13 +185,15 @@ def test_a_study_runs_again_in_its_folder_and_loses_nothing(run, stored, release
         *("connectome-scanners", "graph-scanners", "graph-controls"),
     ],
 )
-def test_what_a_site_knew_gives_the_same_answers(run, name):
+def test_what_a_site_knew_gives_the_same_answers(run, name, whole_scans):
     commands = json.loads(Path("commands.json").read_text())
     for kind, tolerance in [("predict", 1e-4), ("adapt", 2e-3 if "graph" in name else 1e-5)]:
         folder = f"{kind}/{name}"
         run(f"site-client {commands[folder]} --out again-{kind} --device cpu --home TARGET")
         for table in ("predictions.csv", "contributions.csv"):
-            assert_holds(rows(f"again-{kind}/{table}"), rows(f"{folder}/{table}"), tolerance)
+            expected = rows(f"{folder}/{table}")
+            expected = without_range(expected) if kind == "adapt" else expected
+            assert_holds(rows(f"again-{kind}/{table}"), expected, tolerance)
 
 
 @since_second

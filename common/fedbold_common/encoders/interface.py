@@ -97,6 +97,10 @@ class Encoder(ABC):
         copies = {name: array.copy() for name, array in weights.items()}
         return self.fresh().features(copies, [subject])[0]
 
+    def features_of_each(self, weights: Arrays, subjects: Sequence[Subject]) -> list[np.ndarray]:
+        """Each subject's features, rounded as they would be alone."""
+        return in_threads(partial(self.features_alone, weights), subjects, self.thread_safe)
+
     def unit_features(self, weights: Arrays) -> Callable[[Subject], np.ndarray]:
         """A function that gives a subject's features at unit length, computed alone and once."""
         return cache(lambda subject: unit_rows(self.features_alone(weights, subject)[None])[0])
@@ -184,7 +188,7 @@ class Encoder(ABC):
         require_memory(12 * count * size, f"Scoring {count:,} subjects with {size:,} features each")
         weight = stored_vector(weights, HEAD_WEIGHT, size)
         bias = stored_vector(weights, HEAD_BIAS, 1).astype(float)
-        rows = in_threads(partial(self.features_alone, weights), subjects, self.thread_safe)
+        rows = self.features_of_each(weights, subjects)
         logits = np.array([(row * weight).sum(dtype=float) for row in rows]) + bias
         return Scores(logits, np.stack(rows))
 

@@ -3,13 +3,15 @@
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from fedbold_common.data.cohort import Subject
 
-Memo = WeakKeyDictionary[Subject, dict[Hashable, np.ndarray]]
+Memo = WeakKeyDictionary[Subject, dict[Hashable, Any]]
+_Value = TypeVar("_Value")
 
 _memo: ContextVar[Memo | None] = ContextVar("features", default=None)
 
@@ -17,11 +19,21 @@ _memo: ContextVar[Memo | None] = ContextVar("features", default=None)
 @contextmanager
 def remember_features() -> Iterator[None]:
     """Within the block, `remembered` computes each row once. That trades memory for time."""
-    token = _memo.set(WeakKeyDictionary())
+    outer = _memo.get()
+    token = _memo.set(WeakKeyDictionary() if outer is None else outer)
     try:
         yield
     finally:
         _memo.reset(token)
+
+
+def kept(key: Hashable, subject: Subject, compute: Callable[[], _Value]) -> _Value:
+    """`compute()`, for one subject. It may be given out again, so it must not be changed."""
+    if (memo := _memo.get()) is None:
+        return compute()
+    if key not in (own := memo.setdefault(subject, {})):
+        own[key] = compute()
+    return own[key]
 
 
 def remembered(

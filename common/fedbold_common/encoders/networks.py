@@ -46,8 +46,13 @@ _WITH_COMPONENTS = {"filter_power_with_noise": 0.0, "smoothing_with_noise": 1.5}
 class NetworkSettings(EncoderSettings):
     """Pretraining sets `networks` and `components`. With no networks, the head reads everything."""
 
-    constants = EncoderSettings.constants | {"weakest_network_weight"}
+    constants = EncoderSettings.constants | {"window", "weakest_network_weight"}
 
+    window: int = Field(default=60, ge=0, le=10_000)
+    """The time points in each window of a source's scan, or 0 for the whole scan.
+
+    It is fixed, as a length that followed the cohort would let one subject move the others' terms.
+    """
     networks: int = Field(default=0, ge=0, le=128)
     components: int = Field(default=0, ge=0, le=128)
     weakest_network_weight: float = Field(default=1.6, ge=0.1, le=10)
@@ -78,11 +83,11 @@ class NetworkEncoder(Encoder):
 
     @abstractmethod
     def connectivity(self, subjects: Sequence[Subject]) -> np.ndarray:
-        """Of shape (subjects, edges). A row depends on that subject alone, and on no weights."""
+        """Of shape (subjects, edges). A row is at most one long, and is that subject's alone."""
 
     @abstractmethod
     def weights_from(self, networks: np.ndarray, mean: np.ndarray, seed: int) -> Arrays:
-        """An encoder with no components. `mean` is that of `connectivity` at unit length."""
+        """An encoder with no components. `mean` is that of `connectivity`."""
 
     def learns_networks(self, may_train_layers: bool = False) -> bool:
         """Whether it gets networks by default, where its own layers may or may not be trained."""
@@ -168,7 +173,7 @@ class NetworkRound:
         self._sent = b""
 
     def term(self, subject: Subject) -> Arrays:
-        edges = unit_rows(self.encoder.fresh().connectivity([subject]))[0]
+        edges = self.encoder.fresh().connectivity([subject])[0].astype(float)
         return {"count": np.ones(1), "edge_sum": edges}
 
     def learn(self, total: Arrays, noise: float) -> Arrays:

@@ -7,6 +7,7 @@ edit a value here. Add each new setting, with the value that keeps the earlier b
 from pydantic import JsonValue
 
 _SHARED: dict[str, JsonValue] = {
+    "window": 0,
     "networks": 0,
     "components": 0,
     "weakest_network_weight": 1.6,

@@ -54,13 +54,13 @@ def fixed_views(name: ViewName) -> tuple[View, ...]:
 
 
 def stretches(run: Array, name: ViewName) -> list[Array]:
-    """All of a branch's views of a run, each of shape (stretches, time, regions).
+    """All of a branch's views of a run, each of shape (..., stretches, time, regions).
 
     Only the receptive field cuts the run into windows.
     """
     if name == "receptive_field":
         return [view.windows(run) for view in fixed_views(name)]
-    return [view.series(run)[None] for view in fixed_views(name)]
+    return [view.series(run)[..., None, :, :] for view in fixed_views(name)]
 
 
 def draw_view(name: ViewName, random: np.random.Generator) -> View:
@@ -94,7 +94,8 @@ def _resample(series: Array, new: int) -> Array:
     spectrum = fft.rfft(series, None, -2, "forward")[..., : shorter // 2 + 1, :]
     if shorter % 2 == 0:
         # The shorter signal's Nyquist term stands for a pair of terms in the longer one.
-        spectrum[..., -1, :] *= 2.0 if new < old else 0.5
+        # It must be real: NumPy ignores an imaginary part there, but cuFFT reads it at some sizes.
+        spectrum[..., -1, :] = spectrum[..., -1, :].real * (2.0 if new < old else 0.5)
     return fft.irfft(spectrum, new, -2, "forward")
 
 

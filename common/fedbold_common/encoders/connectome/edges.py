@@ -1,16 +1,21 @@
 """From one subject's runs to one vector of edges, using nothing of any other subject."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
-from fedbold_common.connectivity import Array, namespace, spectral, to_edges, unit
+from fedbold_common.connectivity import Array, chunks, namespace, to_edges, unit
 from fedbold_common.data.cohort import Subject
+from fedbold_common.encoders.connectome.logarithm import inverse_root, log_of_shrunken
 from fedbold_common.encoders.devices import on_device, on_host
 from fedbold_common.encoders.memo import remembered
 from fedbold_common.encoders.views import ViewName, stretches
 from fedbold_common.resources import in_threads, require_memory
+
+_CPU_BATCH, _GPU_BATCH = 2**17, 2**24
+"""In values. A batch stays within a CPU's cache, and takes a whole site to a GPU at once."""
 
 
 def edge_features(
@@ -42,69 +47,73 @@ def _features(
     require_memory(needed, f"Working on {len(subjects):,} subjects with {edges:,} edges each")
     features = np.empty((len(views), len(subjects), edges), np.float32)
 
-    def fill(index: int) -> None:
-        runs = [on_device(run, device) for run in subjects[index].runs]
+    def fill(batch: list[int]) -> None:
+        same_runs = zip(*(subjects[index].runs for index in batch), strict=True)
+        runs = [on_device(np.stack(each), device) for each in same_runs]
         for rows, view in zip(features, views, strict=True):
-            points = [_points(run, view, rescale_views or not view) for run in runs]
-            rows[index] = _edges(namespace(runs[0]).concatenate(points), shrinkage)
+            points = _joined([_points(run, view, rescale_views or not view) for run in runs])
+            rows[batch] = _edges(on_host(log_of_shrunken(points, (1 - shrinkage) / shrinkage)))
 
-    indices = range(len(subjects))
     # A GPU has one queue, which threads would only share.
-    list(in_threads(fill, indices) if device == "cpu" else map(fill, indices))
+    on_cpu = device == "cpu"
+    in_threads(fill, _batches(subjects, _CPU_BATCH if on_cpu else _GPU_BATCH), on_cpu)
     return features
 
 
-def _points(run: Array, view: ViewName | None, rescale: bool) -> Array:
+def _batches(subjects: Sequence[Subject], values: int) -> list[list[int]]:
+    """The places of subjects whose runs have the same lengths, which can be stacked."""
+    regions, alike = subjects[0].runs[0].shape[1], defaultdict(list)
+    for index, subject in enumerate(subjects):
+        alike[tuple(map(len, subject.runs))].append(index)
+    return [
+        places[some]
+        for lengths, places in alike.items()
+        for some in chunks((len(places), regions * max(sum(lengths), regions)), values)
+    ]
+
+
+def _points(runs: Array, view: ViewName | None, rescale: bool) -> Array:
     """Rows whose outer products sum to the second moments of a view's time points.
 
-    Every time point gets unit length, so that a burst of head motion cannot dominate.
+    `runs` is (batch, time, regions). Every time point gets unit length, so that a burst of head
+    motion cannot dominate.
     """
-    if rescale or len(run) >= run.shape[1]:
-        return unit(_centred_stretches(run, view, rescale))
+    _, length, regions = runs.shape
+    if rescale or length >= regions:
+        return unit(_centred_stretches(runs, view, rescale))
     # A view mixes time points linearly. So it has no more independent rows than the run has, and
     # its thousands of points never need to be formed.
-    xp = namespace(run)
-    identity = xp.eye(len(run), dtype=run.dtype, device=run.device)
-    mixing = _centred_stretches(identity, view, rescale=False)
-    mixing *= _inverse_root(xp.linalg.vecdot(mixing @ (run @ run.T), mixing), 1e-3)[:, None]
-    weights = mixing.T @ mixing
+    xp = namespace(runs)
+    identity = xp.eye(length, dtype=runs.dtype, device=runs.device)
+    mixing = _centred_stretches(identity[None], view, rescale=False)
+    squares = xp.linalg.vecdot(mixing @ (runs @ runs.mT), mixing)
+    mixing = mixing * inverse_root(squares, 1e-3)[:, :, None]
+    weights = mixing.mT @ mixing
     # The ridge keeps rounding from making the matrix indefinite.
-    ridge = 1e-5 * weights.diagonal().max() + 1e-30
-    return xp.linalg.cholesky(weights + ridge * identity).T @ run
+    ridge = 1e-5 * xp.amax(xp.linalg.diagonal(weights), 1) + 1e-30
+    return xp.linalg.cholesky(weights + ridge[:, None, None] * identity).mT @ runs
 
 
-def _centred_stretches(run: Array, view: ViewName | None, rescale: bool) -> Array:
+def _centred_stretches(runs: Array, view: ViewName | None, rescale: bool) -> Array:
     parts = []
-    for stack in stretches(run, view) if view else [run[None]]:
-        centred = stack - stack.mean(1)[:, None]
+    for stack in stretches(runs, view) if view else [runs[:, None]]:
+        centred = stack - stack.mean(2)[:, :, None]
         if rescale:
-            centred *= _inverse_root((centred * centred).mean(1)[:, None], 1e-10)
-        parts.append(centred.reshape(-1, run.shape[1]))
-    return namespace(run).concatenate(parts)
+            centred *= inverse_root((centred * centred).mean(2)[:, :, None], 1e-10)
+        parts.append(centred.reshape(len(runs), -1, runs.shape[2]))
+    return _joined(parts)
 
 
-def _edges(points: Array, shrinkage: float) -> np.ndarray:
-    scale = _inverse_root((points * points).sum(0), 0)
-    edges = to_edges(on_host(_log_of_shrunken(points * scale, (1 - shrinkage) / shrinkage)))
-    present = on_host(scale) > 0
-    lost = np.flatnonzero([] if present.all() else to_edges(~(present & present[:, None])))
-    edges[lost] = 0
-    # The mean edge follows the global signal, which pipelines keep or remove.
-    edges -= edges.sum() / max(len(edges) - len(lost), 1)
-    edges[lost] = 0
+def _joined(parts: Sequence[Array]) -> Array:
+    return parts[0] if len(parts) == 1 else namespace(parts[0]).concatenate(parts, 1)
+
+
+def _edges(logarithms: np.ndarray) -> np.ndarray:
+    """From (batch, regions, regions), where a lost region has a zero on the diagonal."""
+    edges, is_live = to_edges(logarithms), np.linalg.diagonal(logarithms) != 0
+    for row, live in zip(edges, is_live, strict=True):
+        lost = np.flatnonzero([] if live.all() else to_edges(~(live & live[:, None])))
+        # The mean edge follows the global signal, which pipelines keep or remove.
+        row -= row.sum() / max(len(row) - len(lost), 1)
+        row[lost] = 0
     return unit(edges)
-
-
-def _log_of_shrunken(columns: Array, weight: float) -> Array:
-    """`log(I + weight * columns.T @ columns)`, from the eigenvalues of the smaller side."""
-    xp = namespace(columns)
-    if len(columns) >= columns.shape[1]:
-        return spectral(columns.T @ columns, lambda values: xp.log1p(weight * values))
-    values, vectors = xp.linalg.eigh(columns @ columns.T)
-    values = values.clip(min=1e-12)
-    half = (vectors * xp.sqrt(xp.log1p(weight * values) / values)).T @ columns
-    return half.T @ half
-
-
-def _inverse_root(values: Array, least: float) -> Array:
-    return (values > least) * values.clip(min=1e-30) ** -0.5

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -13,6 +14,7 @@ from fedbold_common.data.cohort import Subject
 from fedbold_common.encoders.connectome.edges import edge_features
 from fedbold_common.encoders.connectome.settings import ConnectomeSettings
 from fedbold_common.encoders.head import HEAD_BIAS, HEAD_WEIGHT, stored_vector, to_deviations
+from fedbold_common.encoders.memo import remembered
 from fedbold_common.encoders.networks import (
     COMPONENTS,
     NETWORKS,
@@ -22,6 +24,8 @@ from fedbold_common.encoders.networks import (
     onto_edges,
 )
 from fedbold_common.encoders.views import VIEW_NAMES
+from fedbold_common.encoders.windows import mean_over_windows
+from fedbold_common.resources import in_threads
 
 REFERENCE = "reference"
 """The log-Euclidean mean connectome, which features are measured from."""
@@ -53,7 +57,15 @@ class ConnectomeEncoder(NetworkEncoder):
         return weights
 
     def connectivity(self, subjects: Sequence[Subject]) -> np.ndarray:
-        return edge_features(subjects, self.settings.source_shrinkage, self.device)[0]
+        shrinkage, window = self.settings.source_shrinkage, self.settings.window
+
+        def measure(some: Sequence[Subject]) -> np.ndarray:
+            return edge_features(some, shrinkage, self.device)[0]
+
+        if not window:
+            return measure(subjects)
+        key = "connectivity", shrinkage, window, self.device
+        return remembered(key, subjects, partial(mean_over_windows, measure, length=window))
 
     def weights_from(self, networks: np.ndarray, mean: np.ndarray, seed: int) -> Arrays:
         return {REFERENCE: mean.astype(np.float32), NETWORKS: networks}
@@ -62,8 +74,18 @@ class ConnectomeEncoder(NetworkEncoder):
         return stored_vector(weights, REFERENCE, self._edge_count)
 
     def features(self, weights: Arrays, subjects: Sequence[Subject]) -> np.ndarray:
+        return self._features_of(self.connectivity(subjects), weights)
+
+    def features_of_each(self, weights: Arrays, subjects: Sequence[Subject]) -> list[np.ndarray]:
+        """The device gets the scans in batches, as only what follows is rounded by the batch."""
+        rows = self.connectivity(subjects)[:, None]
+        return in_threads(lambda row: self._features_of(row, weights)[0], rows)
+
+    def _features_of(self, features: np.ndarray, weights: Arrays) -> np.ndarray:
         reference = self.mean_connectivity(weights)
-        features = to_deviations(self.connectivity(subjects), reference, zero_is_missing=True)
+        # Uncentred, a row is longer the fewer windows it has, so scaling it would bias it.
+        if reference.any() or not self.settings.window:
+            features = to_deviations(features, reference, zero_is_missing=True)
         if not self.settings.networks:
             return features
         features = between_networks(features, weights[NETWORKS] * self.settings.network_weights)

@@ -66,7 +66,9 @@ class GraphEncoder(NetworkEncoder):
             return unit(edges - edges.mean(axis=1, keepdims=True))
 
         return remembered(
-            ("graphs", self.settings.whitening, self.settings.edges), subjects, compute
+            ("graphs", self.settings.whitening, self.settings.edges, self.settings.window),
+            subjects,
+            compute,
         )
 
     @torch.no_grad()

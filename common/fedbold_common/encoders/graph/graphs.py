@@ -47,7 +47,10 @@ class Scans:
         self.device = device
         self._absolute = settings.edges == "strongest"
         self._runs = [
-            [whiten(torch.tensor(run), settings.whitening).to(device) for run in subject.runs]
+            [
+                whiten_in_windows(torch.tensor(run), settings.whitening, settings.window).to(device)
+                for run in subject.runs
+            ]
             for subject in subjects
         ]
 
@@ -89,6 +92,16 @@ class Scans:
     def send(self, values: np.ndarray) -> Tensor:
         """Copy to the device without waiting for the work queued there."""
         return torch.from_numpy(values).to(self.device, non_blocking=True)
+
+
+def whiten_in_windows(run: Tensor, power: float, length: int) -> Tensor:
+    """Whiten each `length` time points on their own, as a shorter series is whitened harder."""
+    if not (power and 0 < length < len(run)):
+        return whiten(run, power)
+    white = torch.empty_like(run)
+    for start in (*range(0, len(run) - length, length), len(run) - length):
+        white[start : start + length] = whiten(run[start : start + length], power)
+    return white
 
 
 def whiten(run: Tensor, power: float) -> Tensor:

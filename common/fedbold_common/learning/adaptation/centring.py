@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fedbold_common.connectivity import chunks
 from fedbold_common.encoders.head import HEAD_BIAS, centre_of, to_deviations
 from fedbold_common.learning.adaptation.step import Batch, Step, Target
 
@@ -34,8 +35,18 @@ class Centre(Step):
         def centre(branches: np.ndarray) -> None:
             # A network that MFE splits after this step has one centre for all of its branches.
             centres = np.broadcast_to(self.arrays["centres"], branches[:, 0].shape)
+            batch.feature_scales = scales_of(branches[0], centres[0], zero_is_missing)
             for branch, own in zip(branches, centres, strict=True):
                 to_deviations(branch, own, zero_is_missing)
 
         batch.correct(centre)
         batch.unit_length = True
+
+
+def scales_of(features: np.ndarray, centre: np.ndarray, zero_is_missing: bool) -> np.ndarray:
+    """What `to_deviations` multiplies each row by, of shape (subjects, 1)."""
+    parts = (features[rows] for rows in chunks(features.shape))
+    deviations = ((each - centre) * (each != 0 if zero_is_missing else 1) for each in parts)
+    return (
+        np.hstack([np.vecdot(each, each) for each in deviations]).clip(min=1e-12)[:, None] ** -0.5
+    )

@@ -25,13 +25,16 @@ class Scanner(Record):
     name: str = ""
     steps: tuple[str, ...] = ()
     """Empty in formats 1 and 2."""
+    window: int | None = None
     rule: SiteRule
     labels: int = 0
     prevalence: float | None = None
     confounds: Confounds | None = None
     slopes: tuple[float, ...] = ()
+    score_noise: float | None = None
     view_offsets: tuple[float, ...] = ()
     mean_contributions: tuple[float, ...] = ()
+    contribution_noise: tuple[float, ...] = ()
 
 
 class AdaptedSite(Document):
@@ -109,7 +112,7 @@ def _with_owners(scanner: Scanner, arrays: Arrays) -> tuple[Scanner, Arrays]:
         "residual_confounds": is_format_2,
         "labels": is_format_2,
         "calibrate": True,
-        "range": is_format_2,
+        "view_range": is_format_2,
         "explain": is_format_2,
     }
     return scanner.model_copy(update={"steps": tuple(filter(ran.get, ran))}), owned

@@ -10,7 +10,7 @@ connectivity that goes with the first two at its scanner.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
@@ -18,10 +18,11 @@ from typing import Self
 import numpy as np
 from pydantic import AliasChoices, Field
 
-from fedbold_common.connectivity import pearson_edges, unit
+from fedbold_common.connectivity import pearson_edges, to_edges, unit
 from fedbold_common.data.atlases import region_centroids
 from fedbold_common.data.cohort import Cohort, Subject
 from fedbold_common.encoders.memo import remembered
+from fedbold_common.encoders.windows import Measure, mean_over_windows
 from fedbold_common.learning.adaptation.signatures import thinned
 from fedbold_common.records import Record
 
@@ -50,16 +51,18 @@ class MotionReadings:
     edges: np.ndarray
 
     @classmethod
-    def of(cls, cohort: Cohort) -> Self:
+    def of(cls, cohort: Cohort, window: int | None = None) -> Self:
+        """With a `window`, each reading of the series is a mean over windows of that length."""
         subjects, centroids = cohort.subjects, region_centroids(cohort.atlas)
-        measured = remembered(
-            ("motion", cohort.atlas), subjects, partial(_series_proxies, centroids)
-        )
+
+        def read(key: Hashable, measure: Measure) -> np.ndarray:
+            in_windows = partial(mean_over_windows, measure, length=window) if window else measure
+            return remembered((key, window), subjects, in_windows)
+
+        measured = read(("motion", cohort.atlas), partial(_series_proxies, centroids))
         edges = np.empty((len(subjects), 0))
         if centroids is None:
-            edges = remembered(
-                "motion edges", subjects, lambda some: np.array([*map(_edges, some)])
-            )
+            edges = read("motion edges", lambda some: np.array([*map(_edges, some)]))
         proxies = np.vstack([[*map(_amplitude, subjects)], measured.T])
         return cls(proxies, np.array([each.mean_fd for each in subjects], float), edges)
 
@@ -163,7 +166,7 @@ def percentiles(values: np.ndarray, reference: Sequence[float] | np.ndarray) -> 
 def _series_proxies(centroids: np.ndarray | None, subjects: Sequence[Subject]) -> np.ndarray:
     closeness = None
     if centroids is not None:
-        closeness = -np.log1p(np.linalg.norm(centroids[:, None] - centroids, axis=2))
+        closeness = to_edges(-np.log1p(np.linalg.norm(centroids[:, None] - centroids, axis=2)))
     return np.array([(_unevenness(s), _distance_dependence(s, closeness)) for s in subjects])
 
 
@@ -197,8 +200,8 @@ def _distance_dependence(subject: Subject, closeness: np.ndarray | None) -> floa
         return math.nan
     points = np.concatenate(subject.runs)
     live = points.any(axis=0)
-    pairs = np.triu(np.outer(live, live), 1) & np.isfinite(closeness)
-    edges, nearness = (points.T @ points)[pairs], closeness[pairs]
+    pairs = to_edges(live & live[:, None]) & np.isfinite(closeness)
+    edges, nearness = to_edges(points.T @ points)[pairs].astype(float), closeness[pairs]
     if len(edges) < 3 or not (np.ptp(edges) and np.ptp(nearness)):
         return math.nan
-    return float(np.corrcoef(edges, nearness)[0, 1])
+    return float(unit(edges - edges.mean()) @ unit(nearness - nearness.mean()))

@@ -19,13 +19,15 @@ from fedbold_common.learning.adaptation.confounds import (
     RemoveResidualConfounds,
     motion_notes,
 )
-from fedbold_common.learning.adaptation.explanation import Explain, RankRegions, ScoreRange
+from fedbold_common.learning.adaptation.explanation import Explain, RankRegions
 from fedbold_common.learning.adaptation.filtering import Filter, Smooth
 from fedbold_common.learning.adaptation.frozen import Scanner, under, with_prefix
 from fedbold_common.learning.adaptation.labels import LearnFromLabels
+from fedbold_common.learning.adaptation.length import CommonLength, DeferShort
 from fedbold_common.learning.adaptation.mfe import MFE, SHOT
 from fedbold_common.learning.adaptation.networks import network_pairs
 from fedbold_common.learning.adaptation.options import AdaptOptions
+from fedbold_common.learning.adaptation.repeatability import RepeatRange, ViewRange
 from fedbold_common.learning.adaptation.scanners import FlagUnusual, in_cohort_order
 from fedbold_common.learning.adaptation.step import Batch, Step, Target
 from fedbold_common.learning.guards import require_scans
@@ -33,6 +35,7 @@ from fedbold_common.models.card import Card
 from fedbold_common.models.model_file import Model
 
 STEPS: dict[str, type[Step]] = {
+    "length": CommonLength,
     "unusual": FlagUnusual,
     # These change the features,
     "batch_norm": BatchNorm,
@@ -49,10 +52,12 @@ STEPS: dict[str, type[Step]] = {
     "labels": LearnFromLabels,
     # and these give the answers.
     "calibrate": Calibrate,
-    "range": ScoreRange,
+    "too_short": DeferShort,
+    "range": RepeatRange,
+    "view_range": ViewRange,
     "explain": Explain,
 }
-_OPTIONAL = {"batch_norm", "centre", "filter", "mfe", "shot", "smooth"}
+_OPTIONAL = {"batch_norm", "centre", "filter", "mfe", "shot", "smooth", "view_range"}
 """The steps that run only if they are chosen."""
 
 
@@ -144,10 +149,13 @@ class Predictions:
     unusual : ndarray
         Whether the scan is unlike the rest of its scanner's.
     score_low, score_high : ndarray or None
-        The range of the score over MFE's views.
+        Where a second scan's score would lie, nine times in ten.
     contributions : ndarray or None
         A column for each of `network_pairs`, and a last one for the remainder. A row adds up to
         the subject's score.
+    stable : ndarray or None
+        A column for each of `network_pairs`: whether its contribution holds in both halves of the
+        scan. Only those explain the score.
     networks : tuple of str
         Each region's network.
     exact_contributions : bool
@@ -169,6 +177,7 @@ class Predictions:
     score_high: np.ndarray | None = None
     motion_percentile: np.ndarray | None = None
     contributions: np.ndarray | None = None
+    stable: np.ndarray | None = None
     networks: tuple[str, ...] = ()
     exact_contributions: bool = True
     notes: tuple[str, ...] = ()

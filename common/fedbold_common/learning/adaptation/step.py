@@ -5,17 +5,18 @@ its own view of the scans and its own linear head, and the logit joins theirs.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
 from fedbold_common.arrays import Arrays, Checkpoint
 from fedbold_common.connectivity import chunks, unit
-from fedbold_common.data.cohort import Cohort
+from fedbold_common.data.cohort import Cohort, Subject
 from fedbold_common.encoders.interface import Encoder
+from fedbold_common.encoders.windows import measure_halves, with_windows_as_runs
 from fedbold_common.errors import FedboldError
 from fedbold_common.learning.adaptation.motion import MotionReadings
 from fedbold_common.learning.adaptation.networks import network_pairs
@@ -46,15 +47,15 @@ class Step(ABC):
 
     Examples
     --------
-    >>> class RemoveLength(Step):
+    >>> class RemoveCensoring(Step):
     ...     def fit(self, target):
-    ...         lengths = [each.time_points for each in target.cohort.subjects]
-    ...         self.arrays["line"] = np.polyfit(lengths, target.logits, 1)
-    ...         target.done("removal of scan length")
+    ...         lost = [each.censored_points for each in target.cohort.subjects]
+    ...         self.arrays["line"] = np.polyfit(lost, target.logits, 1)
+    ...         target.done("removal of censoring")
     ...
     ...     def transform(self, batch):
-    ...         lengths = [each.time_points for each in batch.cohort.subjects]
-    ...         batch.add(-np.polyval(self.arrays["line"], lengths))
+    ...         lost = [each.censored_points for each in batch.cohort.subjects]
+    ...         batch.add(-np.polyval(self.arrays["line"], lost))
     """
 
     after: ClassVar[str] = "smooth"
@@ -104,6 +105,12 @@ class Batch:
     """A row a subject, by which scanners are told apart."""
 
     def __post_init__(self) -> None:
+        self.window: int | None = None
+        """The common length that features and motion are measured on, or None for whole scans."""
+        self.half_differences: np.ndarray | None = None
+        """How far the first half's features lie from the whole scan's, before any correction."""
+        self.feature_scales = np.ones((len(self.cohort), 1), np.float32)
+        """What centring multiplied each subject's features by."""
         self.unit_length = False
         """Whether each subject's features have length one, which corrections must keep."""
         self.heads: np.ndarray | None = None
@@ -130,14 +137,26 @@ class Batch:
     @cached_property
     def motion(self) -> MotionReadings:
         """The subjects' head motion, as measured and as the series show it."""
-        return MotionReadings.of(self.cohort)
+        return MotionReadings.of(self.cohort, self.window)
+
+    @cached_property
+    def windowed(self) -> Sequence[Subject]:
+        """The subjects, with their windows as runs."""
+        subjects, window = self.cohort.subjects, self.window
+        return [with_windows_as_runs(each, window) for each in subjects] if window else subjects
 
     @property
     def branches(self) -> np.ndarray:
         """Each branch's corrected features, of shape (branches, subjects, features)."""
         self._require_open_features()
         if self._branches is None:
-            self._branches = self.encoder.branch_features(self.weights, self.cohort.subjects)
+            measure = partial(self.encoder.branch_features, self.weights)
+            subjects = self.cohort.subjects
+            if self.window:
+                found = measure_halves(measure, subjects, self.window)
+                self._branches, self.half_differences = found
+            else:
+                self._branches = measure(subjects)
             for correction in self._corrections:
                 correction(self._branches)
         return self._branches
@@ -217,6 +236,17 @@ class Batch:
         """Add a term to each logit. With no `weights`, explanations count it as remainder."""
         self._added = self._added + term
         self.term_weights += [weights] if weights else []
+
+    def added_weights(self, rows: slice) -> np.ndarray | int:
+        """The weights on some subjects' features that add up to the terms added so far."""
+        return sum(weights(rows) for weights in self.term_weights)
+
+    def half_moves(self, rows: slice, added_weights: np.ndarray | int) -> np.ndarray:
+        """For each feature of some subjects, how far the first half alone would move the logit."""
+        assert self.half_differences is not None
+        heads = self.encoder.branch_heads(self.weights)[0] if self.heads is None else self.heads
+        differences = self.half_differences[rows] * self.feature_scales[rows]
+        return differences * (heads.mean(axis=0) + added_weights)
 
     def _require_open_features(self) -> None:
         if self._by_branch is not None:

@@ -114,7 +114,7 @@ def self_train(target: Target, label: _OfTwoArrays, gradient: _OfTwoArrays, epoc
 
 def _encoder_and_scans(target: Target) -> tuple[GraphEncoder, Scans]:
     assert isinstance(target.encoder, GraphEncoder)
-    return target.encoder, target.encoder.target_scans(target.cohort.subjects)
+    return target.encoder, target.encoder.target_scans(target.windowed)
 
 
 def _keep(target: Target, tuned: Arrays, averages_views: bool) -> None:
