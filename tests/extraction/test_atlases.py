@@ -139,6 +139,18 @@ def test_an_option_outranks_the_card_and_adapt_then_warns(study):
         assert "The preprocessing is" in fit_warnings(read_cohort(study.root / name), model)[0]
 
 
+def test_images_that_are_already_denoised_take_only_the_atlas(study):
+    study.save(study.images / "sub-01_space-template_bold.nii", study.slabs(study.noise()))
+    image = geometry.pack_image(study.slabs(np.arange(1, 9)), np.diag([2.0, 2, 2, 1]))
+    options = {"atlas_image": None, "card": card(Atlas(size=8, image=image), "dparsf filt_global")}
+    with pytest.raises(FedboldError, match="The atlas is in MNI152"):
+        study.extract(**options)
+    with pytest.raises(FedboldError, match="give --denoise none"):
+        study.extract(space="template", **options)
+    series = study.series(space="template", denoise="none", **options)
+    np.testing.assert_allclose(series, study.noise(), atol=1e-6)
+
+
 def test_a_card_that_does_not_say_is_not_taken_to_agree(study, caplog):
     study.add()
     for stated in ("our own pipeline", "global signal regression; no global signal regression"):

@@ -103,7 +103,7 @@ def test_a_run_that_denoising_uses_up_is_named(study, caplog):
         ({"fd_threshold": 0}, "in millimetres"),
         ({"dummy_scans": -1}, "from 0"),
         ({"jobs": 0}, "at least 1"),
-        ({"denoise": "none", "global_signal": True}, "--no-global-signal"),
+        ({"denoise": "none", "global_signal": True}, "needs fMRIPrep's confounds"),
     ],
 )
 def test_options_out_of_range_are_refused(study, options, cause):
@@ -111,6 +111,23 @@ def test_options_out_of_range_are_refused(study, options, cause):
     with pytest.raises(FedboldError, match=cause):
         study.extract(**options)
     assert not study.out.exists()
+
+
+@pytest.mark.parametrize(
+    ("image", "table"),
+    [
+        ("part-mag_space", "part-mag_desc-confounds_timeseries"),
+        ("echo-1_space", "desc-confounds_timeseries"),
+        ("space", "desc-confounds_regressors"),
+    ],
+)
+def test_the_table_is_found_under_each_of_fmripreps_names(study, image, table):
+    folder = study.add().parent
+    expected = study.series()
+    for path in list(folder.iterdir()):
+        name = path.name.replace("space", image).replace("desc-confounds_timeseries", table)
+        path.rename(folder / name)
+    np.testing.assert_array_equal(study.series(), expected)
 
 
 def test_confounds_that_do_not_fit_are_refused(study):

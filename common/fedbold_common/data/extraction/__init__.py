@@ -10,6 +10,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -80,8 +81,7 @@ def extract(
     found, failures = find_images(images, options, atlas)
     settings = Settings.of(options, atlas, found[0])
     derivative = Derivative(Path(out), images, atlas, settings)
-    if card:
-        _log.info(f"Extracting {atlas.name} with {settings.preprocessing}.")
+    _log.info(f'Extracting {atlas.name} from {settings.space}, with "{settings.preprocessing}".')
 
     names = Counter(map(derivative.name_of, found))
     twice = [image for image in found if names[derivative.name_of(image)] > 1]
@@ -130,7 +130,7 @@ def _extract_run(
 
 def _series(
     image: FunctionalImage, atlas: Parcellation, settings: Settings
-) -> tuple[np.ndarray, dict]:
+) -> tuple[np.ndarray, dict[str, Any]]:
     """Return a run's table and its sidecar. All that can be checked is, before a voxel is read."""
     run = atlas.open(image.path, image.brain_mask())
     seconds = image.repetition_time(settings.repetition_time, run.repetition_time)
@@ -152,7 +152,7 @@ def _series(
             f"{image.path}: denoising leaves about {left} degrees of freedom, so its correlations "
             "are mostly noise. Leave this run out, or filter and censor less."
         )
-    sidecar = {
+    sidecar: dict[str, Any] = {
         "RepetitionTime": seconds,
         "HighPass": settings.high_pass,
         "LowPass": settings.low_pass,

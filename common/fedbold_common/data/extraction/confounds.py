@@ -81,7 +81,7 @@ def load_confounds(image: FunctionalImage, settings: Settings, volumes: int) -> 
         ]:
             raise FedboldError(f"it has gaps in {some(gaps, 3)}. Run fMRIPrep on this run again.")
         unsteady = table.numbers(table.starting("non_steady_state")).any(axis=1)
-        motion = table.numbers([_FD])[:, 0] if _FD in table.header else []
+        motion = table.numbers([_FD] if _FD in table.header else []).ravel()
         return Confounds(
             unsteady | _moved(table, settings),
             names,

@@ -109,7 +109,7 @@ class Derivative:
             if not (folder / _DESCRIPTION).exists():
                 files.write_bytes(folder / ".bidsignore", _IGNORED)
                 files.write_json(folder / _DESCRIPTION, self._description())
-            if is_adult(self._settings.space):
+            if is_adult(self._atlas.template or self._settings.space):
                 self._write_atlas(folder / atlas_image_name(self._atlas.name))
         self._is_started = True
 

@@ -25,7 +25,9 @@ _NOT_FUNCTIONAL = re.compile(
 )
 # The adult templates that one atlas serves. MNI305 and the children's differ in size.
 _ADULT = re.compile(r"MNI(?:152.*|Colin27)?|IXI549Space", re.I)
-_OF_PROCESSING = re.compile(r"_(?:space|cohort|res|den|desc|echo|part|hemi)-[^_]+|_bold$")
+_OF_GRID = "space|cohort|res|den"
+_OF_PROCESSING = f"desc|{_OF_GRID}|echo|part"
+_ANY_TEMPLATE = ("template", "standard")
 _END_BYTES = 2**16
 
 
@@ -64,7 +66,7 @@ class FunctionalImage:
     @property
     def run(self) -> Path:
         """The path that all of this run's files start with."""
-        return self.path.with_name(_OF_PROCESSING.sub("", self.stem))
+        return self.path.with_name(self._without(_OF_PROCESSING))
 
     def brain_mask(self) -> Path | None:
         if self.is_surface or not self.by_fmriprep:
@@ -73,9 +75,19 @@ class FunctionalImage:
         return _first(self.path.with_name(stem + suffix) for suffix in (".nii.gz", ".nii"))
 
     def confounds(self) -> Path | None:
-        """FMRIPrep called its table `regressors` before 20.2."""
-        suffixes = ("timeseries", "regressors")
-        return _first(Path(f"{self.run}_desc-confounds_{suffix}.tsv") for suffix in suffixes)
+        """Find fMRIPrep's table, whose name has the image's entities or some of them.
+
+        It keeps `part-mag`, for example, and older releases end it in `regressors`.
+        """
+        dropped = ("desc", f"desc|{_OF_GRID}", f"desc|{_OF_GRID}|echo", _OF_PROCESSING)
+        return _first(
+            self.path.with_name(f"{self._without(keys)}_desc-confounds_{suffix}.tsv")
+            for keys in dropped
+            for suffix in ("timeseries", "regressors")
+        )
+
+    def _without(self, keys: str) -> str:
+        return re.sub(rf"_(?:{keys})-[^_]+|_bold$", "", self.stem)
 
     def fingerprint(self) -> str:
         """Hash both ends of the image, where gzip keeps its checksum, and of the files it needs."""
@@ -170,7 +182,7 @@ def _choose_space(spaces: set[str], wanted: str | None, atlas: Parcellation) -> 
     else:
         named = list(spaces)
     if atlas.template:
-        fitting = [each for each in named if _fits(each, atlas.template)]
+        fitting = [each for each in named if _fits(each, atlas.template, bool(wanted))]
         if named and not fitting:
             raise FedboldError(
                 f"{held} The atlas is in {atlas.template}, and is not registered to an image. "
@@ -183,7 +195,9 @@ def _choose_space(spaces: set[str], wanted: str | None, atlas: Parcellation) -> 
     return named[0]
 
 
-def _fits(space: str, template: str) -> bool:
+def _fits(space: str, template: str, is_asked_for: bool) -> bool:
+    """A name such as C-PAC's `template` says nothing, so there the operator's word holds."""
     if is_adult(space) and is_adult(template):
         return True
-    return space.split("_")[0].casefold() in (template.casefold(), "unnamed")
+    name = space.split("_")[0].casefold()
+    return name in (template.casefold(), "unnamed") or (is_asked_for and name in _ANY_TEMPLATE)

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, cast
 
 import numpy as np
 from isal import igzip
 from nibabel.arrayproxy import ArrayProxy
+from nibabel.dataobj_images import DataobjImage
 from nibabel.openers import ImageOpener
 
 from fedbold_common.data import limits
@@ -49,8 +50,9 @@ class Parcellation(Protocol):
         """Return the atlas as a `.nii.gz` file, or None if it is no volume."""
 
 
-def read_pieces(data: ArrayProxy, size: int) -> Iterator[np.ndarray]:
+def read_pieces(image: DataobjImage, size: int) -> Iterator[np.ndarray]:
     """Yield an image's stored values, `size` at a time and in the order of the file."""
+    data = cast(ArrayProxy, image.dataobj)
     if data.dtype.kind not in "iuf":
         raise FedboldError(f"its values are of type {data.dtype}. Give real numbers.")
     path, left = str(data.file_like), int(np.prod(data.shape))
@@ -68,8 +70,9 @@ def read_pieces(data: ArrayProxy, size: int) -> Iterator[np.ndarray]:
         file.read(1)  # Only at its end is a compressed file's checksum tested.
 
 
-def scaled(stored: np.ndarray, data: ArrayProxy) -> np.ndarray:
+def scaled(stored: np.ndarray, image: DataobjImage) -> np.ndarray:
     """Apply the header's scaling. As in nilearn, a value that is not finite counts as 0."""
+    data = cast(ArrayProxy, image.dataobj)
     values = stored.astype(np.float64)
     if (data.slope, data.inter) != (1, 0):
         values = values * float(data.slope) + float(data.inter)

@@ -37,8 +37,8 @@ class Settings(Document):
         denoise = options.denoise or (Denoising.SIMPLE if image.by_fmriprep else Denoising.NONE)
         if options.global_signal and denoise == Denoising.NONE:
             raise FedboldError(
-                "--global-signal needs fMRIPrep's confounds and a --denoise strategy. For images "
-                "that are already denoised, give --no-global-signal."
+                "Removing the global signal needs fMRIPrep's confounds and a --denoise strategy. "
+                "For images that are already denoised, give --denoise none and no --global-signal."
             )
         usual_threshold = _SCRUBBING_FD if denoise == Denoising.SCRUBBING else None
         return cls(
@@ -57,12 +57,17 @@ class Settings(Document):
     def preprocessing(self) -> str:
         """The denoising in the words of a card."""
         band = self.high_pass or 0.0, self.low_pass or 0.0
-        strategy = None if self.denoise == Denoising.NONE else self.denoise.value
-        return str(Preprocessing(self.global_signal, band, strategy, self.fd_threshold))
+        if self.denoise == Denoising.NONE:
+            # What was done to the images before is not known.
+            own = Preprocessing(band=band if any(band) else None, fd_threshold=self.fd_threshold)
+            return str(own) or "no denoising"
+        return str(Preprocessing(self.global_signal, band, self.denoise, self.fd_threshold))
 
 
 def with_card(options: ExtractOptions, preprocessing: str | None) -> ExtractOptions:
     """Take from a card's words each choice of denoising that `options` leaves open."""
+    if options.denoise == Denoising.NONE:
+        return options
     stated = Preprocessing.shared(preprocessing or "")
     if stated.global_signal is None and options.global_signal is None:
         says = f"says {preprocessing!r}, and not" if preprocessing else "does not say"

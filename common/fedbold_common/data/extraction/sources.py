@@ -47,6 +47,7 @@ def open_atlas(options: ExtractOptions, needed: Atlas | None) -> Parcellation:
     table = Path(options.region_table) if options.region_table else None
     if path.name.lower().endswith(".dlabel.nii"):
         return SurfaceAtlas(path, table, options.atlas_name)
+    template: str | None
     if not path.is_file() and (known := known_by_name(str(path))):
         labels, template = _fetch(known), _ADULT
     else:

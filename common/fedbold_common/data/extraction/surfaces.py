@@ -6,7 +6,7 @@ from pathlib import Path
 
 import nibabel
 import numpy as np
-from nibabel.cifti2 import BrainModelAxis, LabelAxis, SeriesAxis
+from nibabel.cifti2 import Axis, BrainModelAxis, LabelAxis, SeriesAxis
 
 from fedbold_common.data import limits
 from fedbold_common.data.cells import decoding
@@ -73,9 +73,9 @@ class SurfaceAtlas:
         sums, has_signal = np.zeros((size, volumes)), np.zeros(len(places), bool)
         # On disk, each grayordinate's whole series follows the last one's.
         step = _BLOCK_VALUES // volumes
-        for block, stored in enumerate(read_pieces(image.dataobj, step * volumes)):
+        for block, stored in enumerate(read_pieces(image, step * volumes)):
             rows = slice(block * step, (block + 1) * step)
-            values = scaled(stored, image.dataobj).reshape(-1, volumes)
+            values = scaled(stored, image).reshape(-1, volumes)
             has_signal[rows] = np.ptp(values, axis=1) > 0
             counted = np.where(has_signal[rows], places[rows], 0)
             for place in np.unique(counted[counted > 0]):
@@ -86,7 +86,7 @@ class SurfaceAtlas:
         return drop_uncovered(sums[1:].T / counts.clip(1), counts / whole.clip(1))
 
 
-def _load(path: Path, rows: type, kind: str) -> tuple:
+def _load(path: Path, rows: type[Axis], kind: str) -> tuple:
     with decoding(kind, "Check the path, or export it again."):
         image = nibabel.load(path)
         if not isinstance(image, nibabel.Cifti2Image) or image.ndim != 2:

@@ -71,8 +71,8 @@ class VolumeAtlas:
 
         means = np.zeros((volumes, len(self.regions)))
         has_signal = np.zeros(len(voxels), bool)
-        for row, stored in enumerate(read_pieces(bold.dataobj, len(places))):
-            values = scaled(stored.take(voxels), bold.dataobj)
+        for row, stored in enumerate(read_pieces(bold, len(places))):
+            values = scaled(stored.take(voxels), bold)
             if not row:
                 first = values
             has_signal |= values != first

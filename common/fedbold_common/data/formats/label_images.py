@@ -42,15 +42,15 @@ def read_label_file(path: Path, table: Path | None = None, name: str | None = No
         image = load_image(path)
         is_volume = len(image.shape) > 2 and np.prod(image.shape[3:]) == 1
         with cells.decoding("a NIfTI image", "Get a fresh copy."):
-            voxels = (
-                np.nan_to_num(image.get_fdata()).reshape(image.shape[:3]) if is_volume else None
-            )
-        if voxels is None or not (np.abs(voxels - voxels.round().clip(0, 2**30)) < 1e-3).all():
+            # In its stored type, since a fine atlas in doubles outweighs all else that is held.
+            voxels = np.nan_to_num(np.asarray(image.dataobj) if is_volume else np.zeros(0))
+            values = np.unique(voxels).astype(float)
+        if not is_volume or not (np.abs(values - values.round().clip(0, 2**30)) < 1e-3).all():
             raise FedboldError(
                 "it is not a label image. Give a 3D atlas with one whole number a region."
             )
-        voxels = voxels.round().astype(np.int32)
-        codes = [int(code) for code in np.unique(voxels) if code]
+        voxels = voxels.reshape(image.shape[:3]).round().astype(np.int32)
+        codes = [int(code) for code in np.unique(values.round()) if code]
         if len(codes) < 2:
             raise FedboldError("it has fewer than two regions. Give a whole atlas.")
         limits.require_within(len(codes), limits.MAX_REGIONS, "regions", "Give a coarser atlas.")
