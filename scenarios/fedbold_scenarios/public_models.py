@@ -57,6 +57,10 @@ class PublicScans:
     scans: ScanOptions = field(default_factory=ScanOptions)
     pipeline: str | None = None
 
+    def findings(self, cohort: Cohort) -> Cohort:
+        """Drop the warnings about a download, which nobody here can mend."""
+        return cohort if self.data else replace(cohort, warnings=())
+
     def __post_init__(self) -> None:
         if self.data and not self.public:
             raise FedboldError(
@@ -87,7 +91,7 @@ def public_encoder(
     with _reading(source, None, progress) as read:
         sites = {name: read.cohort.take(members) for name, members in _sites(read.cohort).items()}
     model = pretrain(sites, encoder, public=True, device=device, progress=progress)
-    return _described(model, read.description, description), read.cohort
+    return _described(model, read.description, description), source.findings(read.cohort)
 
 
 def public_model(
@@ -117,7 +121,7 @@ def public_model(
     labelled = replace(labelled, classes=class_names or labelled.classes)
     sites = {name: labelled.take(members) for name, members in _sites(labelled.cohort).items()}
     model = train_together(sites, TrainingOptions(encoder, public=True, device=device), progress)
-    return _described(model, known, description), labelled.cohort
+    return _described(model, known, description), source.findings(labelled.cohort)
 
 
 @contextmanager

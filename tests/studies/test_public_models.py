@@ -41,7 +41,9 @@ def test_one_command_takes_abide_to_a_described_model(abide_mirror, registry, tm
         "12 people with autism and 12 controls, aged 10 to 33 (median 22), 75% male."
     )
     assert card.preprocessing == "DPARSF, global signal regression, band-pass 0.01-0.1 Hz"
-    assert all(each in said for each in ("CC BY-NC-SA 3.0", "Di Martino"))
+    left_out = {each.site.name: each.figures.subjects for each in card.validation.by_site}
+    assert left_out == {"NYU": 6, "UM": 12, "USM": 6}
+    assert all(each in said for each in ("CC BY-NC-SA 3.0", "Di Martino", "At UM: AUC"))
 
     # nilearn's own copy has one folder for all sites, and gives the same model.
     cache, again = tmp_path / "nilearn/ABIDE_pcp", tmp_path / "again.safetensors"
