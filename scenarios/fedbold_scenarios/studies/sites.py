@@ -163,7 +163,8 @@ class StudySites:
             if self._label_table(site).above_median:
                 self._labels[site] = self._split_at_median(site)
             else:
-                self._labels[site] = read_labels(self._label_options(site), self.cohort(site).ids)
+                cohort, table = self.cohort(site), self._label_options(site)
+                self._labels[site] = read_labels(table, cohort.ids, cohort.sessions)
         return self._labels[site]
 
     def _split_at_median(self, site: StudySite) -> Labels:
@@ -190,8 +191,8 @@ class StudySites:
     def _column(self, site: StudySite, column: str, cohort: Cohort) -> dict[str, str]:
         if (site, column) not in self._columns:
             table = self._label_options(site)
-            cells = read_columns(table.table, [column], cohort.ids, table.id_column)[column]
-            self._columns[site, column] = cells
+            read = read_columns(table.table, [column], cohort.ids, table.id_column, cohort.sessions)
+            self._columns[site, column] = read[column]
         return self._columns[site, column]
 
     def _with_scanners(self, site: StudySite, cohort: Cohort) -> Cohort:
