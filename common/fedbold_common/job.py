@@ -105,6 +105,10 @@ class Job(ABC, Generic[Result]):
         """The part of the coordinator's state that the sites are sent."""
         return {name: state[name] for name in self.takes(round_index)}
 
+    def rounds_at_once(self, state: Arrays, round_index: int) -> int:
+        """How many rounds from this one on send the same request, whatever their totals are."""
+        return 1
+
     def check_request(self, request: Arrays, round_index: int) -> None:
         """Refuse what the job did not declare. It looks at no data, so a refusal reveals none."""
         if not 0 <= round_index < self.rounds:

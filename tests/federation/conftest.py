@@ -108,8 +108,12 @@ def direct_hub(parties, tmp_path, monkeypatch):
         )
 
     class DirectExchange:
-        def __init__(self, grid, keys, report, about, peers, request, body):
+        def __init__(self, grid, keys, report, about, peers, questions):
+            request, body = questions[0].request, questions[0].body
             self.keys, self.peers, self.request, self.body = keys, peers, request, body
+
+        def first_connected(self, patience):
+            return self.peers[0]
 
         def run(self, patience):
             assert set(self.peers) <= self.keys().keys()

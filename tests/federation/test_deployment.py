@@ -46,7 +46,7 @@ from fedbold_scenarios.simulation import simulate
 from fedbold_scenarios.synthetic import SyntheticSite, write_sites
 from fedbold_server.federation import link
 from fedbold_server.federation._flower import KEY_HEADER, LinkGrid
-from fedbold_server.federation.exchange import Exchange
+from fedbold_server.federation.exchange import Exchange, Question
 from fedbold_server.federation.launch import carry_out, open_run, replan
 from fedbold_server.federation.server_app import Watch
 from fedbold_server.federation.status import overview
@@ -120,10 +120,9 @@ def exchange(live, grid, request, body=b"", tell=print):
         grid,
         live.home.members.node_keys,
         report,
-        "a test",
+        request.title,
         request.plan.participants,
-        request,
-        body,
+        [Question(request, body)],
     )
 
 
@@ -269,7 +268,7 @@ def test_a_reply_whose_signature_does_not_hold_stops_the_run(live):
     plan = approved_run(live, pretraining_task("connectome", ATLAS, epsilon=0.5)).plan
     with session(live) as grid:
         asking = exchange(live, grid, Request(plan=plan))
-        asking._digest = bytes(32)
+        asking._questions[0].digest = bytes(32)
         with pytest.raises(RunStoppedError, match="is not signed with its key"):
             asking.run(600)
 
@@ -467,7 +466,8 @@ def test_kills_and_a_dropped_connection_lose_no_round(live):
     third = [
         each.sha256 for each in log.entries if each.detail == f"plan {run.plan.short_hash}, round 3"
     ]
-    assert (len(third), len(set(third)), log.faults) == (2, 1, [])
+    # Its reply was kept through the restart, unless that came first.
+    assert (len(third) <= 2, len(set(third)), log.faults) == (True, 1, [])
 
 
 def waits(live, run):
@@ -510,7 +510,7 @@ def test_a_site_whose_replies_are_never_readable_stops_the_run_and_is_named(live
         carry_out(live.home, run, Watch())
 
 
-def test_a_frozen_site_stops_the_run_and_is_named(live):
+def test_a_frozen_site_is_named_and_the_service_goes_on_when_it_is_back(live):
     run = approved_run(live, rounds_task(1, seed=6))
     try:
         with pytest.raises(RunStoppedError, match=r"Waited 1 s for C \(it is not connected\)"):
@@ -518,6 +518,7 @@ def test_a_frozen_site_stops_the_run_and_is_named(live):
         assert live.connected() == set("ABD")
     finally:
         live.thaw("C")
+    live.wait_until(lambda: "Every round is done" in run.status().note)
     carry_out(live.home, run, Watch())
 
 
@@ -537,7 +538,9 @@ def test_status_names_who_is_awaited_and_a_killed_command(live, cli):
         said = cli("coordinator", "status", "--home", live.home.path)
     assert "Waiting for B: its operator has not approved" in said
     assert f"(readiness for plan {run.plan.short_hash}; since 20" in said
-    assert (run.status().note, waits(live, run)) == ("Its command was killed.", [])
+    assert (run.status().state, len(waits(live, run))) == ("waiting", 3)
+    cli("coordinator", "stop", run.id, "--home", live.home.path)
+    assert (run.status().state, waits(live, run)) == ("stopped", [])
 
 
 def test_a_run_names_a_lost_site_and_goes_on_without_it(live):
@@ -551,7 +554,7 @@ def test_a_run_names_a_lost_site_and_goes_on_without_it(live):
     all_connected(live)
     with pytest.raises(RunStoppedError, match=r"for D \(it is not connected\)"):
         carry_out(live.home, first, Watch(progress=lose_d, patience=1))
-    assert (first.status().state, first.status().rounds_done) == ("stopped", 1)
+    assert (first.status().state, first.status().rounds_done) == ("waiting", 1)
 
     successor = replan(live.home, first, without=["D"])
     live.approve(successor.plan)

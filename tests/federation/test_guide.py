@@ -181,9 +181,9 @@ def test_one_stage_at_a_time_as_the_first_release_did_it(consortium):
     assert printed.count("TRAINING SUBJECTS") == 4
     assert consortium.hub.registry.get("asd-validated").card.validation is None
     history = consortium.run("coordinator models asd").splitlines()[1:]
-    assert [row.split()[-1] for row in history] == ["replaced", "replaced", "current"]
+    assert [row.split()[-1] for row in history] == ["replaced", "current"]
 
     line = "site-client predict data/UM --adapted run --out new --json"
     notice = json.loads(consortium.run(line, "UM"))["model"]["notice"]
-    assert "version 2 of 'asd'" in notice
-    assert "newer one, version 3" in notice
+    assert "version 1 of 'asd'" in notice
+    assert "newer one, version 2" in notice

@@ -6,7 +6,6 @@ from dataclasses import replace
 import pytest
 
 from fedbold_client.federation.approvals import approve
-from fedbold_client.federation.enrolment import request_enrolment
 from fedbold_client.home import SiteHome
 from fedbold_client.home.ledger import BudgetError
 from fedbold_client.training import train_at_site
@@ -16,20 +15,13 @@ from fedbold_common.learning.tasks import TrainTask
 from fedbold_common.learning.training import TrainingOptions
 from fedbold_common.privacy.accounting import privacy_terms
 from fedbold_common.protocol.errors import Refusal
-from fedbold_common.protocol.messages import Reply
 from fedbold_common.protocol.plan import new_plan
-from fedbold_server.federation import launch, server_app
 from fedbold_server.federation.planning import Roles, plan_study
-from fedbold_server.home import CoordinatorHome
-from fedbold_server.registry import Registry
 
 
 @pytest.fixture
-def registry(parties, tmp_path):
-    made = Registry.create(tmp_path / "hub")
-    for party in parties.values():
-        party.home.registry.pin(party.home.path, made.folder, made.fingerprint())
-    return made
+def registry(direct_hub):
+    return direct_hub.home.registry
 
 
 @pytest.fixture
@@ -40,30 +32,10 @@ def training(small_atlas):
 
 
 @pytest.fixture
-def study(registry, parties, training, monkeypatch):
-    """Run a study, with the coordinator calling the sites directly."""
-    home = CoordinatorHome(registry.home)
-    home.members.admit([request_enrolment(each.home, name) for name, each in parties.items()])
-
-    class DirectExchange:
-        def __init__(self, grid, keys, report, about, peers, request, body):
-            self.peers, self.message = peers, (request.to_bytes(), body)
-
-        def run(self, patience):
-            replies = {p.name: parties[p.name].site.answer(*self.message) for p in self.peers}
-            for name, (header, _) in replies.items():
-                assert Reply.from_bytes(header, "reply").refusal is None, parties[name].told
-            return {name: body for name, (_, body) in replies.items()}
-
-    monkeypatch.setattr(server_app, "Exchange", DirectExchange)
-    monkeypatch.setattr(launch, "run_on_sites", lambda home, app, watch: app(None, None))
-
+def study(direct_hub, training):
     def carry_out(name="asd", sites="ABCD"):
-        task = plan_study(name, Roles.among(sites), training, privacy_terms(2, 1e-5))
-        run = launch.open_run(home, task)
-        for each in sites:
-            approve(parties[each].home, run.plan)
-        launch.carry_out(home, run, server_app.Watch())
+        stages = plan_study(name, Roles.among(sites), training, privacy_terms(2, 1e-5))
+        direct_hub.carry_out(direct_hub.open(stages))
 
     return carry_out
 

@@ -24,6 +24,7 @@ from fedbold_scenarios import synthetic
 from fedbold_scenarios.simulation import simulate
 from fedbold_server.federation import launch
 from fedbold_server.federation.planning import Roles, plan_study
+from fedbold_server.federation.publishing import hand_on
 
 
 def study_of(atlas, roles, epsilon=2, validation_epsilon=None, parent=None):
@@ -67,7 +68,7 @@ def test_a_study_stopped_after_any_request_resumes_and_pays_once(direct_hub, par
             assert launch.open_run(direct_hub.home, run.plan.stages).id == run.id
     assert stops >= 5
     assert [each.site.name for each in model.card.validation.by_site] == ["D"]
-    assert len(direct_hub.home.registry.catalogue().history["asd"]) == 2
+    assert len(direct_hub.home.registry.catalogue().history["asd"]) == 1
     for party in parties.values():
         assert party.home.ledger.noised_epsilon() == pytest.approx(2, abs=1e-3)
 
@@ -79,9 +80,10 @@ def test_a_lost_validator_needs_no_new_plan_and_a_lost_trainer_keeps_the_encoder
     direct_hub.stop_at = 1 + run.status().rounds + 1
     with pytest.raises(RunStoppedError, match="before the first round of training"):
         direct_hub.carry_out(run)
-    encoder = direct_hub.home.registry.get("asd-encoder")
+    assert direct_hub.home.registry.catalogue().history == {}
 
     successor = direct_hub.approved(launch.resume_run(direct_hub.home, run, without=["A"]))
+    encoder = direct_hub.home.registry.get("asd-encoder")
     assert [stage.task.kind for stage in successor.plan.stages] == ["train", "evaluate"]
     direct_hub.stop_at = len(direct_hub.asked) + 1 + successor.status().rounds + 1
     with pytest.raises(RunStoppedError, match="validation at C"):
@@ -177,7 +179,7 @@ def test_validation_asked_before_training_is_debited_in_full(direct_hub, parties
     site = parties["A"]
     model = direct_hub.carry_out(direct_hub.open(study_of(small_atlas, Roles.among("ABC"))))
     trained = Model(model.card.revised(validation=None, cohort_size=1), model.weights)
-    direct_hub.home.registry.publish(trained, "asd")
+    hand_on(direct_hub.home.registry, trained)
     plan, before = (
         direct_hub.open(study_of(small_atlas, Roles.among("ABC"))).plan,
         site.home.ledger.debits(),
@@ -194,7 +196,7 @@ def test_a_coordinator_cannot_stretch_a_stage(direct_hub, parties, small_atlas):
         direct_hub.carry_out(run)
     request, body, _ = direct_hub.asked[-1]
     registry, spent = direct_hub.home.registry, parties["A"].home.ledger.debits()
-    encoder = registry.get("asd-encoder")
+    encoder = Model.load(run.stage_path(run.plan.stages[0]))
 
     def refusal(name, **changes):
         header, _ = parties[name].site.answer(request.model_copy(update=changes).to_bytes(), body)
@@ -205,10 +207,10 @@ def test_a_coordinator_cannot_stretch_a_stage(direct_hub, parties, small_atlas):
     # A card that claims less noise would leave training more of the budget than was approved.
     for card in ({"privacy": privacy_terms(0.1, 1e-5, 1)}, {"public_data": True}):
         cheaper = Model(encoder.card.revised(**card), encoder.weights)
-        registry.publish(cheaper, "asd-encoder")
+        hand_on(registry, cheaper)
         assert refusal("A", parent=cheaper.sha256) == Refusal.PARENT
     other = Model(encoder.card.revised(cohort_size=10**6), encoder.weights)
-    registry.publish(other, "asd-encoder")
+    hand_on(registry, other)
     assert refusal("A", parent=other.sha256) in (Refusal.OTHER_REQUEST, Refusal.BAD_REQUEST)
     assert parties["A"].home.ledger.debits() == spent
 

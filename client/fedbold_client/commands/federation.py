@@ -36,6 +36,10 @@ def serve(
     data: Annotated[Path, typer.Argument(help="Folder of this site's scans.")],
     scans: ScanOptions,
     labels: LabelOptions | None,
+    once: Annotated[
+        bool,
+        typer.Option("--once", help="Answer what is waiting, and exit: for cron or a batch job."),
+    ] = False,
     device: DeviceOption = "auto",
     home: HomeOption = None,
 ) -> None:
@@ -48,6 +52,9 @@ def serve(
 
     interrupt_on_terminate()
     source = service.source_on_disk(data, scans, labels, tell_about)
+    if once:
+        service.serve_once(site_home(home), source, tell, device)
+        return
     with suppress(KeyboardInterrupt):
         service.serve(site_home(home), source, tell, device)
     tell("Stopped.")

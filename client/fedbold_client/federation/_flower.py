@@ -7,7 +7,7 @@ code, open a local port, and drop a reply that it failed to send.
 
 import ssl
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 import httpx
@@ -43,7 +43,12 @@ from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
 from fedbold_client.proxies import proxy_for
-from fedbold_common.protocol.enrolment import CALL_TIMEOUT_SECONDS, HEARTBEAT_SECONDS, Kit
+from fedbold_common.protocol.enrolment import (
+    CALL_TIMEOUT_SECONDS,
+    HEARTBEAT_SECONDS,
+    VISIT_HEADER,
+    Kit,
+)
 
 
 class _FleetClient(FleetHttpClient):
@@ -59,6 +64,16 @@ class _FleetClient(FleetHttpClient):
             proxy=proxy_for(self._base_url),
             trust_env=False,
         )
+
+    def visit(self, on_end: Callable[[], None]) -> None:
+        """Ask the coordinator to say when nothing more is to come."""
+
+        def listen(response: httpx.Response) -> None:
+            if VISIT_HEADER in response.headers:
+                on_end()
+
+        self._client.headers[VISIT_HEADER] = "once"
+        self._client.event_hooks = {"response": [listen]}
 
     def leave(self, node: Node) -> None:
         self._client.timeout = httpx.Timeout(2)
@@ -82,6 +97,7 @@ class Connection:
     def __init__(self, client: _FleetClient) -> None:
         self._client = client
         self.node = Node()
+        self.visit_over = threading.Event()
 
     def begin(self) -> None:
         request = ActivateNodeRequest(
@@ -89,8 +105,8 @@ class Connection:
         )
         self.node = Node(node_id=self._client.ActivateNode(request).node_id)
 
-    def answer_next(self, app: ClientApp) -> None:
-        """Answer one message, or return after a few seconds without one."""
+    def answer_next(self, app: ClientApp) -> bool:
+        """Answer one message, or return False after a few seconds without one."""
         found = self._client.PullMessages(PullMessagesRequest(node=self.node))
         if found.messages_list:
             run_id = found.messages_list[0].metadata.run_id
@@ -98,6 +114,7 @@ class Connection:
                 message = self._download(run_id, found.message_object_trees[0])
                 context = Context(run_id, self.node.node_id, {}, RecordDict(), {})
                 self._upload(run_id, app(message, context))
+        return bool(found.messages_list)
 
     def _download(self, run_id: int, tree: ObjectTree) -> Message:
         client = self._client
@@ -155,11 +172,15 @@ class Connection:
 
 
 @contextmanager
-def connect(kit: Kit, key: ec.EllipticCurvePrivateKey) -> Iterator[Connection]:
+def connect(kit: Kit, key: ec.EllipticCurvePrivateKey, visit: bool = False) -> Iterator[Connection]:
     with _FleetClient(kit, key) as client:
         connection = Connection(client)
+        if visit:
+            client.visit(connection.visit_over.set)
         try:
             yield connection
         except KeyboardInterrupt:
             client.leave(connection.node)
             raise
+        if visit:
+            client.leave(connection.node)

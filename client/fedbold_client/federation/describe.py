@@ -1,7 +1,7 @@
 """A plan in plain words, for the operator who decides on it and for their privacy officer."""
 
 from fedbold_client.home import SiteHome
-from fedbold_client.home.plans import APPROVAL_DAYS, ServedCohort, ServedLabels
+from fedbold_client.home.plans import ServedCohort, ServedLabels
 from fedbold_common.data.atlases import describe as describe_atlas
 from fedbold_common.data.cohort import Classes
 from fedbold_common.errors import FedboldError
@@ -10,6 +10,7 @@ from fedbold_common.models.describe import printable
 from fedbold_common.privacy.accounting import PrivacyTerms, epsilon_of, worst_case_auc
 from fedbold_common.protocol.peer import Peer
 from fedbold_common.protocol.plan import HELD_OUT_ONE_IN, Plan, Turn
+from fedbold_common.protocol.visits import APPROVAL_DAYS, describe_visits
 
 Rows = list[tuple[str, str]]
 
@@ -38,6 +39,7 @@ def describe_plan(home: SiteHome, plan: Plan) -> Rows:
     rows.append(
         ("Result", f"published as {', '.join(published)}" if published else "not published")
     )
+    rows.append(("Visits", describe_visits(plan)))
     known = home.peers.all() | {name: home.keys.require().public}
     rows += [
         ("Participant", f"{peer.name}, {peer.fingerprint[:16]}: {_standing(peer, known, name)}")

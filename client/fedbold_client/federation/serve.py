@@ -1,8 +1,8 @@
-"""Keep a site connected: dial the coordinator, answer it, and dial again after any fault."""
+"""Dial the coordinator and answer it: for one visit, or until stopped and through any fault."""
 
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
@@ -27,6 +27,9 @@ from fedbold_common.protocol.errors import Refusal
 from fedbold_common.protocol.processes import exclusive
 
 _SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 5
+_VISIT_ATTEMPTS = 4
+_MAX_IDLE_SECONDS = 30
+"""How long a visit waits for other sites' work on a round."""
 
 
 def source_on_disk(
@@ -61,12 +64,7 @@ def serve(
     home: SiteHome, source: DataSource, tell: Callable[[str], None], device: str = "auto"
 ) -> NoReturn:
     """Answer approved plans until interrupted."""
-    load_kit(home)
-    home.policy.load()
-    require_device(device)
-    with exclusive(home.path / "serve.lock", f"`site-client serve` is already running for {home}."):
-        site = Site(home, source, tell, device)
-        site.survey()  # Faults show now, and not when the first plan arrives.
+    with _serving(home, source, tell, device) as site:
         while True:
             kit = _wait_until_admitted(home, tell)
             tell(f"Connected to {kit.address}. Waiting for plans.")
@@ -77,6 +75,59 @@ def serve(
                 # Only the operator hears the cause. The coordinator asks a new connection again.
                 tell(f"The connection ended: {_cause(error)}.")
             time.sleep(_SHORTEST_PAUSE_SECONDS)
+
+
+def serve_once(
+    home: SiteHome, source: DataSource, tell: Callable[[str], None], device: str = "auto"
+) -> None:
+    """Answer what is waiting, and whatever can follow at once. Fail if a scheduler should know."""
+    with _serving(home, source, tell, device) as site:
+        for attempt in range(1, _VISIT_ATTEMPTS + 1):
+            kit = load_kit(home)
+            if fault := next((each for each in examine_connection(home, kit) if not each.ok), None):
+                cause = fault.message
+            else:
+                try:
+                    with connect(kit, flower_key(home), visit=True) as connection:
+                        declined = _visit(connection, site, tell)
+                    break
+                except Exception as error:
+                    cause = f"The connection ended: {_cause(error)}."
+            if attempt == _VISIT_ATTEMPTS:
+                raise FedboldError(f"{cause} Nothing is lost: the next visit goes on from here.")
+            time.sleep(_SHORTEST_PAUSE_SECONDS * 2**attempt)
+    if declined:
+        raise FedboldError(f"This site declined a request, which stops its run. {declined}")
+
+
+@contextmanager
+def _serving(
+    home: SiteHome, source: DataSource, tell: Callable[[str], None], device: str
+) -> Iterator[Site]:
+    load_kit(home)
+    home.policy.load()
+    require_device(device)
+    with exclusive(home.path / "serve.lock", f"`site-client serve` is already running for {home}."):
+        site = Site(home, source, tell, device)
+        site.survey()  # Faults show now, and not when the first plan arrives.
+        yield site
+
+
+def _visit(connection: Connection, site: Site, tell: Callable[[str], None]) -> Exception | None:
+    """Return why a request was declined, unless it was only for want of an approval."""
+    app, last_work, declined = client_app(lambda _: site), time.monotonic(), None
+    connection.begin()
+    while not connection.visit_over.is_set():
+        site.last_failure = None
+        if connection.answer_next(app):
+            last_work = time.monotonic()
+        elif time.monotonic() - last_work > _MAX_IDLE_SECONDS:
+            tell("The coordinator is busy with other sites. The next visit goes on from here.")
+            return declined
+        if getattr(site.last_failure, "code", None) != Refusal.NOT_APPROVED:
+            declined = site.last_failure or declined
+    tell("Nothing more is waiting for this site.")
+    return declined
 
 
 def _answer(connection: Connection, site: Site, home: SiteHome) -> NoReturn:

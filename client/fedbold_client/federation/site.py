@@ -56,15 +56,15 @@ class Site:
     ) -> None:
         """`tell` speaks to the site's own operator.
 
-        The model that a stage starts from never comes in a message. It is fetched by name, from
-        the site's registry unless a simulation gives `fetch`.
+        The model that a stage starts from never comes in a message. It is fetched from the site's
+        registry, unless a simulation gives `fetch`, which takes its name.
         """
         self._home = home
         self._identity = home.keys.require()
         self._source = source
         self._tell = tell
         self._device = device
-        self._fetch = fetch or (lambda name: home.registry.fetch(name).model)
+        self._fetch = fetch
         self._data: PlanData | None = None
         self._work: _Work | None = None
         self._last_told = ""
@@ -174,7 +174,7 @@ class Site:
         if work and work.turn == turn and (work.parent and work.parent.sha256) == parent_sha256:
             return work
         with refusing(Refusal.PARENT):
-            parent = self._fetch(turn.parent_name) if turn.parent_name else None
+            parent = self._parent(turn, parent_sha256)
             if (parent and parent.sha256) != parent_sha256:
                 raise FedboldError(
                     f"The registry's {turn.parent_name!r} is not the model that the "
@@ -184,6 +184,17 @@ class Site:
         with refusing(Refusal.BAD_REQUEST):
             self._work = _Work(turn, parent, task.job(turn.contributors, parent, self._device))
         return self._work
+
+    def _parent(self, turn: Turn, sha256: str | None) -> Model | None:
+        if turn.parent_name is None:
+            return None
+        if self._fetch:
+            return self._fetch(turn.parent_name)
+        if not turn.follows:
+            return self._home.registry.fetch(turn.parent_name).model
+        if sha256 is None:
+            raise FedboldError("The request does not name the model of the stage before.")
+        return self._home.registry.stage_result(sha256)
 
     def _require_approved(self, plan: Plan) -> ServedCohort:
         plans = self._home.plans

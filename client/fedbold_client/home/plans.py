@@ -13,10 +13,10 @@ from fedbold_common.errors import FedboldError
 from fedbold_common.models.card import Description
 from fedbold_common.protocol.errors import Refusal, RefusedError
 from fedbold_common.protocol.plan import Plan
+from fedbold_common.protocol.visits import APPROVAL_DAYS
 from fedbold_common.records import Document, Hex32, Record, now
 
 MIN_HASH_DIGITS = 12
-APPROVAL_DAYS = 14
 
 
 class ServedLabels(Record):

@@ -45,6 +45,11 @@ def allow_plugins(*names: str) -> Iterator[None]:
         _allowed.reset(token)
 
 
+def allowed_plugins() -> list[str]:
+    """Return the names that the innermost `allow_plugins` gave."""
+    return sorted(_allowed.get())
+
+
 def plugins_named(encoder: str | None, settings: Mapping[str, object] | None) -> list[str]:
     """The plug-ins among an encoder's name and the `steps` in its settings."""
     steps = (settings or {}).get("steps")

@@ -124,11 +124,21 @@ class PrivateHead:
             }
         gradients = np.vstack([state["gradients"], total["gradient"] / state["count"]])
         noise = self.noise(state)
-        # A correction's steps are short already, where the noise is large.
-        steps = GRADIENT_ROUNDS if self._parent else step_count(noise)
+        steps = self._steps(state)
         slack = math.sqrt(steps) * noise if self._parent else 0.0
         head = descend(gradients, steps, self._rates(state), slack)
         return state | {"gradients": gradients, "head": head}
+
+    def rounds_at_once(self, state: Arrays, round_index: int) -> int:
+        """The head moves only when a step's last round is in."""
+        if round_index == 0:
+            return 1
+        rounds_a_step = GRADIENT_ROUNDS // self._steps(state)
+        return rounds_a_step - (round_index - 1) % rounds_a_step
+
+    def _steps(self, state: Arrays) -> int:
+        # A correction's steps are short already, where the noise is large.
+        return GRADIENT_ROUNDS if self._parent else step_count(self.noise(state))
 
     def noise(self, state: Arrays) -> float:
         """Return the deviation of the noise in the mean of all the gradients, for each subject."""

@@ -98,6 +98,9 @@ class TrainJob(Job[Model]):
             return state | self._networks.learn(total, noise)
         return self._head.update(state, total, round_index - self._first)
 
+    def rounds_at_once(self, state: Arrays, round_index: int) -> int:
+        return self._head.rounds_at_once(state, max(round_index - self._first, 0))
+
     def result(self, state: Arrays) -> Model:
         self.prepare(state, self.rounds - 1)
         noise = self._head.joint_noise(state)

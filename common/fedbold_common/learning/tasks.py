@@ -95,6 +95,10 @@ class BaseTask(Record):
     def describe(self, subjects: str) -> dict[str, str]:
         """Say under the approval screen's headings what is done with these subjects."""
 
+    def max_visits(self, has_parent: bool) -> int | None:
+        """Return how many times, at most, a site has to wait for the other sites' replies."""
+        return 1
+
     def method(self, card: Card, where: str) -> str:
         """Return a sentence for a paper, given the run's card and words for the sites and terms."""
         return f"{self.title.capitalize()} took place {where}."
@@ -153,6 +157,9 @@ class PretrainTask(_EncoderTask):
             "Settings": f"{self._settings_in_words()}, {self.recipe} recipe, rounds {self.rounds}",
         }
 
+    def max_visits(self, has_parent: bool) -> int:
+        return self.rounds
+
     def method(self, card: Card, where: str) -> str:
         return f"An encoder was pretrained without labels {where}."
 
@@ -179,6 +186,11 @@ class TrainTask(_EncoderTask):
 
         card = self._card(sites, settings=self.settings, classes=self.classes, privacy=self.privacy)
         return TrainJob(card, self.seed, parent, device)
+
+    def max_visits(self, has_parent: bool) -> int:
+        from fedbold_common.learning.private_head import PrivateHead
+
+        return PrivateHead.rounds + (not has_parent)
 
     def describe(self, subjects: str) -> dict[str, str]:
         rows = {
@@ -268,6 +280,9 @@ class StatisticTask(BaseTask):
         if (job.sites, job.terms) != (sites, self.privacy) or job.mu_squared > allowed:
             raise FedboldError(f"{self.statistic} does not keep the plan's terms. Tell its author.")
         return job
+
+    def max_visits(self, has_parent: bool) -> None:
+        return None
 
     def describe(self, subjects: str) -> dict[str, str]:
         inputs = "scans and labels" if self.classes else "scans"

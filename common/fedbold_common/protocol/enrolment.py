@@ -15,6 +15,8 @@ from fedbold_common.protocol.registry_format import sha256_of
 from fedbold_common.records import Document, Hex32
 
 RELEASE_HEADER = "fedbold-release"
+VISIT_HEADER = "fedbold-visit"
+"""Sent by a site that means to leave. It comes back on a poll once no run will ask that site."""
 REGISTRY_PATH = "/registry"
 FLEET_PATH = "/v1/fleet"
 

@@ -114,7 +114,7 @@ class _StruckRun:
         ended, goal, said = time.monotonic(), min(self.rounds_done() + 2, _ROUNDS), None
         while self.rounds_done() < goal and time.monotonic() - ended < _GIVE_UP_SECONDS:
             if self._live.processes[_COMMAND].poll():
-                said = self._run.status().note
+                said = self._output.read_text().rpartition("Waited ")[2].partition("\n")[0]
                 self._start(_COMMAND)
             time.sleep(0.05)
         return Recovery(fault, time.monotonic() - ended, said)
@@ -126,7 +126,10 @@ class _StruckRun:
         run, status, problems = self._run, self._run.status(), []
         if (status.state, status.rounds_done) != ("finished", _ROUNDS):
             problems.append(f"Run {run.id} is {status.state}: {status.note}")
+        # The service carries the run on while its command is away.
+        by_service = (self._live.folder / f"{COORDINATOR}.out").read_text()
         told = re.findall(r"Finished round (\d+) of", self._output.read_text())
+        told += re.findall(rf"{run.id}: Finished round (\d+) of", by_service)
         if len(told) != len(set(told)) or str(_ROUNDS) not in told:
             problems.append(f"Run {run.id} finished these rounds: {', '.join(told)}.")
         for name in _SITES:

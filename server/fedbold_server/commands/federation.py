@@ -60,7 +60,8 @@ class RunOptions:
 
 def run_options(
     wait: Annotated[
-        float, typer.Option(min=0, help="Seconds to wait for a site that is away or undecided.")
+        float,
+        typer.Option(min=0, help="Seconds to wait for a site, before leaving the run to `serve`."),
     ] = 600,
     plan_only: Annotated[
         bool, typer.Option("--plan-only", help="Write the plan and print its path; run nothing.")
@@ -293,11 +294,21 @@ def resume(
     *,
     options: RunOptions,
 ) -> None:
-    """Go on with a stopped run from its last finished round."""
+    """Take a waiting or stopped run to its end, and publish its result."""
     from fedbold_server.federation.launch import resume_run
 
     found = resume_run(options.home, options.home.runs.find(run), names(without), new_plan)
     carry_out_and_show(found, options)
+
+
+@app.command()
+def stop(run: RunArgument, home: HomeOption = None) -> None:
+    """Halt a run that `serve` is carrying on. `resume` takes it up again."""
+    from fedbold_server.federation.launch import stop_run
+    from fedbold_server.home import CoordinatorHome
+
+    stop_run(found := CoordinatorHome.open(home).runs.find(run))
+    tell(f"Run {found.id} stopped {found.progress()}.")
 
 
 @app.command()
@@ -320,6 +331,7 @@ def report(
 def carry_out_and_show(run: "FederatedRun", options: RunOptions) -> None:
     from fedbold_common.models.model_file import Model
     from fedbold_common.protocol.processes import interrupt_on_terminate
+    from fedbold_common.protocol.visits import describe_visits
     from fedbold_server.federation.launch import carry_out
     from fedbold_server.federation.server_app import Watch
 
@@ -328,6 +340,7 @@ def carry_out_and_show(run: "FederatedRun", options: RunOptions) -> None:
     tell(f"Run {run.id} has the plan {plan.sha256}")
     for stage in plan.stages if len(plan.stages) > 1 else ():
         tell(f"  {stage.task.kind}: {', '.join(stage.sites)}")
+    tell(f"Visits: {describe_visits(plan)}")
     tell(f"Each of {', '.join(plan.names)} approves it: site-client approve {plan.sha256}")
     if options.plan_only:
         print_json(facts) if options.as_json else print(run.plan_path)
@@ -356,6 +369,9 @@ def _show_model(
     if options.as_json:
         facts |= {"sha256": model.sha256, "card": model.card.model_dump(mode="json")}
         by_site = [each.model_dump(mode="json") for each in results]
+        held = options.home.registry.catalogue().held(run.plan.publish_as or "", model.sha256)
+        if facts.setdefault("held_back", held):
+            tell(published_line(options.home.registry, str(run.plan.publish_as), model.sha256))
         print_json(facts | {"by_site": by_site, "report": str(run.report_path)})
         return
     for heading, text in describe_card(model.card):

@@ -8,7 +8,6 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from fedbold_common.arrays import Arrays
-from fedbold_common.errors import FedboldError
 from fedbold_common.job import Job
 from fedbold_common.learning.validation import SiteResult, subjects_at, validated
 from fedbold_common.models.card import Description
@@ -19,22 +18,36 @@ from fedbold_server.federation.run_store import FederatedRun, Finding, Position
 
 
 class Execution:
-    """`publish` takes a model and a name, and must bear being called twice with them."""
+    """`offer` takes a stage's model and its name, and lets the next stage's sites fetch it."""
 
     def __init__(
-        self, run: FederatedRun, publish: Callable[[Model, str], object], device: str = "cpu"
+        self, run: FederatedRun, offer: Callable[[Model, str], object], device: str = "cpu"
     ) -> None:
         self.run = run
-        self._publish = publish
+        self._offer = offer
         self._device = device
         # Flower calls from threads of its own, which would not know the plug-ins allowed here.
         self._context = contextvars.copy_context()
 
     def left(self) -> list[Turn]:
         """Return the turns that have not finished, less those of sites that were let go."""
-        dropped = self.run.dropped_sites()
-        turns = self.run.plan.turns[self.run.position().turn :]
-        return [each for each in turns if not any(peer.name in dropped for peer in each.peers)]
+        dropped, reached = self.run.dropped_sites(), self.run.position().turn
+
+        def is_done(turn: Turn) -> bool:
+            if turn.task.validates:
+                return self.run.site_result(turn).path.exists()
+            return turn.index < reached
+
+        return [
+            each
+            for each in self.run.plan.turns
+            if not (is_done(each) or any(peer.name in dropped for peer in each.peers))
+        ]
+
+    def hand_on(self, turn: Turn) -> None:
+        """Offer the model that a turn starts from, if an earlier stage made it."""
+        if turn.follows and (parent := self.parent(turn)):
+            self._offer(parent, str(turn.parent_name))
 
     def parent(self, turn: Turn) -> Model | None:
         if turn.parent_name is None:
@@ -47,15 +60,17 @@ class Execution:
         return self._context.run(turn.job, self.parent(turn), self._device)
 
     def finish(self, turn: Turn, job: Job[Any], state: Arrays) -> None:
-        """Keep a turn's result, and publish it if it is a new model."""
+        """Keep a turn's result."""
         if turn.task.validates:
             self.run.site_result(turn).save(state)
         elif turn.task.makes:
-            self._keep(turn, self._described(turn, self._context.run(job.result, state)))
+            model = self._described(turn, self._context.run(job.result, state))
+            model.save(self.run.stage_path(turn.stage))
         else:
             value = to_jsonable_python(job.result(state), fallback=lambda array: array.tolist())
             Finding(value=value).save(self.run.stage_path(turn.stage))
-        self.run.save_position(Position(turn.index + 1, 0, state))
+        later = [each.index for each in self.left() if each.index != turn.index]
+        self.run.save_position(Position(min(later, default=len(self.run.plan.turns)), 0, state))
 
     def conclude(self) -> Model | Finding:
         """Return the last stage's result, once no turn is left."""
@@ -66,7 +81,7 @@ class Execution:
             model = validated(parent, last.task.privacy, self.validation())
             if last.follows and model is not parent:
                 model = Model(model.card.revised(privacy=self._study_terms(parent)), model.weights)
-            self._keep(last, model)
+            model.save(self.run.model_path)
         return Model.load(self.run.model_path)
 
     def _study_terms(self, trained: Model) -> PrivacyTerms | None:
@@ -95,15 +110,6 @@ class Execution:
                     SiteResult(site, "held out" if held_out else subjects_at(site, parent), state)
                 )
         return results
-
-    def _keep(self, turn: Turn, model: Model) -> None:
-        path = self.run.stage_path(turn.stage)
-        model.save(path)
-        if name := turn.stage.publish_as:
-            try:
-                self._publish(model, name)
-            except FedboldError as error:
-                raise FedboldError(f"{error} The finished model is {path}.") from error
 
     def _described(self, turn: Turn, model: Model) -> Model:
         """The coordinator's words go on the card, and else those that the sites agree on."""

@@ -8,6 +8,7 @@ import asyncio
 import base64
 import hmac
 from contextlib import suppress
+from datetime import UTC, datetime
 
 import httpx
 from starlette.applications import Starlette
@@ -21,14 +22,17 @@ from fedbold_common.protocol.enrolment import (
     FLEET_PATH,
     HEARTBEAT_SECONDS,
     REGISTRY_PATH,
+    VISIT_HEADER,
     MembershipProof,
 )
 from fedbold_common.protocol.processes import LOOPBACK
 from fedbold_server.federation._flower import KEY_HEADER, SuperLink, proves_key
 from fedbold_server.federation.link import NODES_PATH, RUNS_PATH, SECRET_HEADER, LinkAddress
+from fedbold_server.federation.waiting import may_ask_soon
 from fedbold_server.home import CoordinatorHome
 
 MAX_BODY_BYTES = 128 * 2**20
+_VISITOR_POLL_SECONDS = 0.2
 _SIGNS_OF_LIFE = frozenset(
     {
         "activate-node",
@@ -48,7 +52,9 @@ class Gateway:
     """The ASGI app behind both ports."""
 
     def __init__(self, home: CoordinatorHome, link: LinkAddress, public_registry: bool) -> None:
-        self._members = home.members
+        self._members, self._runs = home.members, home.runs
+        self._connected_at: dict[bytes, datetime] = {}
+        self.last_connection: datetime | None = None
         self._authority = home.authority.certificate().decode()
         self._link = link
         self._superlink = SuperLink(home.flower_folder / "superlink.log")
@@ -101,15 +107,36 @@ class Gateway:
                 return Response(status_code=httpx.codes.FORBIDDEN)
             if call == "activate-node":
                 superlink.begin_connection(key)
+                self._connected_at[key] = self.last_connection = datetime.now(UTC)
             answer = await superlink.call(f"{FLEET_PATH}/{call}", request.headers, body)
             if answer.is_success and call in _SIGNS_OF_LIFE:
                 superlink.heard_from(key)
         if call == "pull-messages" and answer.is_success and not answer.content:
-            # The site polls without a pause. Holding an empty answer makes that cheap, and
-            # releasing it when a request is pushed makes a round start at once.
-            with suppress(TimeoutError):
-                await asyncio.wait_for(pushed.wait(), HEARTBEAT_SECONDS)
+            return await self._no_message(
+                _relay(answer), key, VISIT_HEADER in request.headers, pushed
+            )
         return _relay(answer)
+
+    async def _no_message(
+        self, answer: Response, key: bytes, visiting: bool, pushed: asyncio.Event
+    ) -> Response:
+        if visiting and not self._may_ask_soon(key):
+            answer.headers[VISIT_HEADER] = "over"
+            return answer
+        # The site polls without a pause. Holding an empty answer makes that cheap, and releasing
+        # it when a request is pushed makes a round start at once.
+        with suppress(TimeoutError):
+            seconds = _VISITOR_POLL_SECONDS if visiting else HEARTBEAT_SECONDS
+            await asyncio.wait_for(pushed.wait(), seconds)
+        return answer
+
+    def _may_ask_soon(self, key: bytes) -> bool:
+        names = {peer.name for peer, each in self._members.node_keys().items() if each == key}
+        return any(
+            may_ask_soon(folder, name, self._connected_at[key])
+            for folder, run in self._runs.open_runs().items()
+            for name in names.intersection(run.sites)
+        )
 
     def _enrolled_key(self, request: Request) -> bytes | None:
         named = request.headers.get(KEY_HEADER)

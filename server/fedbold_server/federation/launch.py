@@ -11,6 +11,7 @@ from functools import partial
 import httpx
 from flwr.serverapp import ServerApp
 
+from fedbold_common.encoders.lookup import allowed_plugins
 from fedbold_common.errors import FedboldError
 from fedbold_common.learning.pretraining import pretraining_task
 from fedbold_common.learning.tasks import PretrainTask, Task
@@ -19,17 +20,17 @@ from fedbold_common.models.model_file import Model
 from fedbold_common.protocol.errors import RunStoppedError
 from fedbold_common.protocol.peer import Peer
 from fedbold_common.protocol.plan import RELEASE, Continuation, Plan, Stage, new_plan
-from fedbold_common.protocol.processes import exclusive
 from fedbold_common.records import now
-from fedbold_server.federation import link
+from fedbold_server.federation import link, publishing
 from fedbold_server.federation._flower import LinkGrid
-from fedbold_server.federation.exchange import require_enrolled
+from fedbold_server.federation.exchange import HeldUpError, require_enrolled
 from fedbold_server.federation.execution import Execution
 from fedbold_server.federation.run_store import FederatedRun, Finding, Position
 from fedbold_server.federation.server_app import Watch, server_app
 from fedbold_server.home import CoordinatorHome
 
 _RETRY_SECONDS = 0.5
+_UNFINISHED = ("running", "waiting", "stopped")
 
 
 def open_run(
@@ -54,7 +55,7 @@ def open_run(
         )
     asked = partial(Plan.model_dump, exclude={"run", "continues"})
     for run in reversed(home.runs.all()):
-        if asked(run.plan) == asked(plan) and run.status().state in ("running", "stopped"):
+        if asked(run.plan) == asked(plan) and run.status().state in _UNFINISHED:
             return run
     return _create(home, plan)
 
@@ -69,8 +70,16 @@ def resume_run(
     masked = [each for each in execution_of(home, run).left() if not each.task.validates]
     if replace or any(name in each.stage.sites for each in masked for name in without):
         return replan(home, run, without)
-    run.drop_sites(without)
+    with run.taken():
+        run.drop_sites(without)
     return run
+
+
+def stop_run(run: FederatedRun, note: str = "It was stopped by `coordinator stop`.") -> None:
+    """Ask the sites nothing more until the run is resumed."""
+    _require_stopped(run)
+    with run.taken():
+        run.mark("stopped", note)
 
 
 def replan(home: CoordinatorHome, run: FederatedRun, without: Sequence[str] = ()) -> FederatedRun:
@@ -81,10 +90,10 @@ def replan(home: CoordinatorHome, run: FederatedRun, without: Sequence[str] = ()
     """
     plan, gone = run.plan, {*without, *run.dropped_sites()}
     _require_stopped(run)
-    with exclusive(run.lock_path, f"Run {run.id} is running."):
+    with run.taken():
         stages = [
             stage.model_copy(update={"sites": sites})
-            for stage in _unfinished_stages(run)
+            for stage in _unfinished_stages(home, run)
             if (sites := tuple(name for name in stage.sites if name not in gone))
             or not stage.task.validates
         ]
@@ -94,47 +103,86 @@ def replan(home: CoordinatorHome, run: FederatedRun, without: Sequence[str] = ()
         successor = new_plan(stages, peers, continues=continues, description=plan.description)
         new = _create(home, successor, run.position() if continues else None)
         run.mark("replaced", f"Run {new.id} took its place.")
+        publishing.clear_handed_on(home.registry, run)
     return new
 
 
 def carry_out(home: CoordinatorHome, run: FederatedRun, watch: Watch) -> Model | Finding:
-    """Run the rounds that are left. A stage is published once all of its rounds are complete."""
+    """Run the rounds that are left, and then publish.
+
+    If its patience runs out or it is interrupted, `coordinator serve` carries the run on.
+    """
     _require_stopped(run)
-    if run.plan.release != RELEASE:
-        raise FedboldError(
-            f"Run {run.id} was planned by fedbold {run.plan.release}, and this is {RELEASE}. Go on "
-            f"with `coordinator resume {run.id} --new-plan`."
-        )
+    require_own_release(run)
+    _stop_rivals(home, run, watch)
     execution = execution_of(home, run)
-    with exclusive(run.lock_path, f"Run {run.id} is running."):
+    with run.taken():
         try:
-            run.mark("running")
+            run.open(allowed_plugins())
             if execution.left():
-                node_keys = partial(_enrolled_keys, home, run)
+                node_keys = partial(enrolled_keys, home, run)
                 node_keys()  # Before waiting for anything.
                 run_on_sites(home, server_app(execution, watch, node_keys), watch)
             result = execution.conclude()
+            publishing.publish_ended(home.registry, run)
+        except HeldUpError as error:
+            raise HeldUpError(f"{error}\n{_goes_on(run)}") from error
         except (FedboldError, OSError) as error:
             run.mark("stopped", str(error))
             raise RunStoppedError(
                 f"{error}\nRun {run.id} stopped {run.progress()}. `coordinator resume {run.id}` "
                 "goes on; add --without SITE to do so without a site, or --new-plan."
             ) from error
-        except BaseException as error:
-            run.mark("stopped", f"Its command was interrupted ({type(error).__name__}).")
+        except KeyboardInterrupt:
+            watch.tell(_goes_on(run))
             raise
-        name = run.plan.publish_as
-        run.mark("finished", f"Published as {name}." if name else "")
+        except BaseException as error:
+            run.mark("stopped", f"Its command failed ({type(error).__name__}).")
+            raise
+        run.mark("finished", _outcome(home, run, result))
+        publishing.clear_handed_on(home.registry, run)
     return result
 
 
+def _goes_on(run: FederatedRun) -> str:
+    return (
+        f"Run {run.id} waits {run.progress()}. `coordinator serve` carries it on as sites connect. "
+        f"`coordinator resume {run.id}` follows it and publishes, or with --without SITE leaves a "
+        f"site out; `coordinator stop {run.id}` halts it."
+    )
+
+
+def _outcome(home: CoordinatorHome, run: FederatedRun, result: Model | Finding) -> str:
+    if not (isinstance(result, Model) and (name := run.plan.publish_as)):
+        return ""
+    catalogue = home.registry.catalogue()
+    version = f"{name}@{catalogue.version_number(name, result.sha256)}"
+    held = catalogue.held(name, result.sha256)
+    return f"Held back as {version}. {held}" if held else f"Published as {name}."
+
+
+def _stop_rivals(home: CoordinatorHome, run: FederatedRun, watch: Watch) -> None:
+    """A command given again with other options is a correction: the first must spend no more."""
+    for other in map(FederatedRun, home.runs.open_runs()):
+        same_name = run.plan.publish_as and other.plan.publish_as == run.plan.publish_as
+        if same_name and other.id != run.id and other.status().state == "waiting":
+            stop_run(other, f"Run {run.id} publishes under the same name.")
+            watch.tell(f"Stopped run {other.id}, which publishes under the same name.")
+
+
+def require_own_release(run: FederatedRun) -> None:
+    if run.plan.release != RELEASE:
+        raise FedboldError(
+            f"Run {run.id} was planned by fedbold {run.plan.release}, and this is {RELEASE}. Go on "
+            f"with `coordinator resume {run.id} --new-plan`."
+        )
+
+
 def execution_of(home: CoordinatorHome, run: FederatedRun) -> Execution:
-    # A result without privacy terms was allowed when the run was opened or, for an evaluated
-    # model, when that was published.
-    return Execution(run, partial(home.registry.publish, allow_non_private=True))
+    return Execution(run, lambda model, _: publishing.hand_on(home.registry, model))
 
 
-def _enrolled_keys(home: CoordinatorHome, run: FederatedRun) -> dict[Peer, bytes]:
+def enrolled_keys(home: CoordinatorHome, run: FederatedRun) -> dict[Peer, bytes]:
     """Revoking any site that is still in a run stops it, even in a stage that does not ask it."""
     keys, dropped = home.members.node_keys(), run.dropped_sites()
     require_enrolled((peer for peer in run.plan.participants if peer.name not in dropped), keys)
@@ -160,14 +208,18 @@ def _sites_of(stages: Sequence[Stage]) -> list[str]:
     return sorted({name for stage in stages for name in stage.sites})
 
 
-def _unfinished_stages(run: FederatedRun) -> list[Stage]:
-    """The first of them names the model that it starts from."""
+def _unfinished_stages(home: CoordinatorHome, run: FederatedRun) -> list[Stage]:
+    """The first of them names the model that it starts from, which is published for that."""
     turns = run.plan.turns
     turn = turns[min(run.position().turn, len(turns) - 1)]
     task = turn.task_from(Model.load(run.stage_path(turn.follows)) if turn.follows else None)
+    place = run.plan.stages.index(turn.stage)
+    if turn.follows and (parent := task.needs.parent):
+        version = publishing.publish_replaced(home.registry, run, run.plan.stages[:place])
+        task = task.model_copy(update={"parent": parent.model_copy(update={"name": version})})
     if isinstance(task, PretrainTask) and run.plan.release != RELEASE:
         task = _with_todays_settings(task)
-    later = run.plan.stages[run.plan.stages.index(turn.stage) + 1 :]
+    later = run.plan.stages[place + 1 :]
     return [turn.stage.model_copy(update={"task": task}), *later]
 
 
@@ -189,7 +241,7 @@ def _with_todays_settings(task: PretrainTask) -> PretrainTask:
 
 
 def _require_stopped(run: FederatedRun) -> None:
-    if (status := run.status()).state != "stopped":
+    if (status := run.status()).state not in ("stopped", "waiting"):
         raise FedboldError(f"Run {run.id} is {status.state}. {status.note}".strip())
 
 
@@ -219,6 +271,6 @@ def run_on_sites(home: CoordinatorHome, app: ServerApp, watch: Watch) -> None:
             time.sleep(_RETRY_SECONDS)
             waited += time.monotonic() - attempt_began
             if waited > watch.patience:
-                raise RunStoppedError(
+                raise HeldUpError(
                     f"Waited {watch.patience:g} s for `coordinator serve`. See that it runs."
                 ) from error

@@ -1,12 +1,16 @@
 """A run on the coordinator's disk: its plan, its checkpoint and how it last ended."""
 
-from collections.abc import Sequence
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
+from filelock import FileLock, Timeout
 from pydantic import Field, JsonValue
 
 from fedbold_common import files
@@ -15,10 +19,15 @@ from fedbold_common.errors import FedboldError
 from fedbold_common.models.card import Description
 from fedbold_common.models.model_file import Model
 from fedbold_common.protocol.plan import Plan, Stage, Turn
-from fedbold_common.protocol.processes import is_held
+from fedbold_common.protocol.processes import exclusive, is_held
 from fedbold_common.records import Document, now
+from fedbold_server.federation.waiting import forget_waits
 
-State = Literal["running", "stopped", "finished", "replaced"]
+State = Literal["running", "waiting", "stopped", "finished", "replaced"]
+"""A run is running while a command has it, and waiting while `coordinator serve` does."""
+
+_OPEN_FILE = "open.json"
+_HANDOVER_SECONDS = 60
 
 
 class Status(Document):
@@ -27,6 +36,36 @@ class Status(Document):
     rounds: int
     rounds_done: int
     note: str = ""
+
+
+class OpenRun(Document):
+    """Marks a run that goes on, with or without a command, and holds what that command allowed."""
+
+    sites: tuple[str, ...]
+    plugins: tuple[str, ...]
+    opened_ns: int
+
+
+@dataclass(frozen=True)
+class KeptReplies:
+    """The checked replies to one request, which wait on disk for the other sites' replies."""
+
+    folder: Path
+
+    def load(self, site: str) -> bytes | None:
+        return path.read_bytes() if (path := self._path(site)).exists() else None
+
+    def keep(self, site: str, body: bytes) -> None:
+        files.write_bytes(self._path(site), body)
+
+    def forget(self, site: str) -> None:
+        self._path(site).unlink(missing_ok=True)
+
+    def clear(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _path(self, site: str) -> Path:
+        return self.folder / f"{site}.reply"
 
 
 class SiteNotes(Document):
@@ -52,25 +91,67 @@ class Position:
 
 
 class FederatedRun:
+    LOCK = "lock"
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.plan_path = folder / "plan.json"
         self.model_path = folder / "model.safetensors"
         self.parent_path = folder / "parent.safetensors"
         self.report_path = folder / "report.html"
-        self.lock_path = folder / "lock"
+        self.lock_path = folder / self.LOCK
         self.plan = Plan.load(self.plan_path)
         self.id = self.plan.run
+        self.readiness = KeptReplies(folder / "replies" / "offer")
         self._checkpoint = Checkpoint(folder / "checkpoint.safetensors")
 
     def status(self) -> Status:
         status = Status.load(self.folder / "status.json")
         if status.state == "running" and not is_held(self.lock_path):
+            if self.is_open:
+                return status.model_copy(update={"state": "waiting"})
             return status.model_copy(update={"state": "stopped", "note": "Its command was killed."})
         return status
 
     def mark(self, state: State, note: str = "") -> None:
+        if state != "running":
+            (self.folder / _OPEN_FILE).unlink(missing_ok=True)
+        if state in ("finished", "replaced"):
+            shutil.rmtree(self.folder / "replies", ignore_errors=True)
         self._amend(state=state, note=note)
+
+    @property
+    def is_open(self) -> bool:
+        return (self.folder / _OPEN_FILE).exists()
+
+    def open(self, plugins: Sequence[str]) -> None:
+        """Mark it as running, which it stays until it is marked otherwise."""
+        forget_waits(self.folder)
+        self.mark("running")
+        opened = OpenRun(
+            sites=tuple(self.plan.names), plugins=tuple(plugins), opened_ns=time.time_ns()
+        )
+        opened.save(self.folder / _OPEN_FILE)
+
+    def carrier_lock(self) -> FileLock:
+        """Return the lock of whoever asks the sites: a command, or else `coordinator serve`."""
+        return FileLock(self.folder / "carrier.lock", mode=files.OWNER_ONLY)
+
+    @contextmanager
+    def taken(self) -> Iterator[None]:
+        """Hold the run for one command. The service lets go when it sees the first lock."""
+        with exclusive(self.lock_path, f"Run {self.id} is running. End its command first."):
+            try:
+                carrying = self.carrier_lock().acquire(timeout=_HANDOVER_SECONDS)
+            except Timeout as error:
+                raise FedboldError(
+                    f"`coordinator serve` does not let go of run {self.id}. Restart it."
+                ) from error
+            with carrying:
+                yield
+
+    def replies_to(self, request_digest: bytes) -> KeptReplies:
+        return KeptReplies(self.folder / "replies" / request_digest.hex())
 
     def position(self) -> Position:
         arrays = self._checkpoint.load()
@@ -159,6 +240,14 @@ class RunStore:
         """Oldest first."""
         paths = sorted(self.folder.glob("[!.]*/plan.json"), key=lambda path: path.stat().st_mtime)
         return [FederatedRun(path.parent) for path in paths]
+
+    def open_runs(self) -> dict[Path, OpenRun]:
+        """Return the runs that go on, by their folders. No plan is read, so it is quick."""
+        found = {}
+        for path in sorted(self.folder.glob(f"[!.]*/{_OPEN_FILE}")):
+            with suppress(FileNotFoundError, FedboldError):
+                found[path.parent] = OpenRun.load(path)
+        return found
 
     def find(self, reference: str) -> FederatedRun:
         """The run whose id, or whose plan's hash, starts with `reference`."""

@@ -21,6 +21,7 @@ from fedbold_common.protocol.processes import LOOPBACK, exclusive
 from fedbold_common.records import now
 from fedbold_server.federation.gateway import Gateway
 from fedbold_server.federation.link import LinkAddress, address_path
+from fedbold_server.federation.unattended import keep_runs_going
 from fedbold_server.home import CoordinatorHome
 from fedbold_server.registry import Registry
 
@@ -49,6 +50,8 @@ def serve(
             link.save(address_path(home))
             readers = "anyone" if public_registry else "enrolled sites"
             tell(f"Serving at {address}. The registry there is open to {readers}.")
+            carrying = (home, lambda: gateway.last_connection, tell)
+            threading.Thread(target=keep_runs_going, args=carrying, daemon=True).start()
             while thread.is_alive():
                 if now() >= refresh_at:
                     refresh_at = _refresh(home.registry, tell)

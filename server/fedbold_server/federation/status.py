@@ -42,7 +42,8 @@ def overview(home: CoordinatorHome) -> dict[str, Any]:
 
 def _about(run: FederatedRun) -> dict[str, Any]:
     status = run.status()
-    waits = current_waits(run.folder) if status.state == "running" else ()
+    going_on = status.state in ("running", "waiting")
+    waits = [each for each in current_waits(run.folder) if going_on and each.is_notable()]
     return {
         "run": run.id,
         "plan": run.plan.sha256,
