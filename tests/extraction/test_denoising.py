@@ -72,6 +72,11 @@ def test_unflagged_dummy_scans_are_censored(study, denoise, flagged):
     assert abs(mean_correlation(study.series(denoise=denoise))) < 0.05
 
 
+def test_a_blank_first_volume_is_censored(study):
+    study.add(np.vstack([np.full(study.regions, -1000), study.noise()]))
+    assert [run.dummy_scans for run in study.extract()] == [1]
+
+
 def test_a_number_of_dummy_scans_is_obeyed(study, caplog):
     study.add(study.noise() + 50 * (np.arange(150) < 3)[:, None], flagged=1)
     censored = [np.isnan(study.series(dummy_scans=n)[:, 0]).sum() for n in (5, 0)]

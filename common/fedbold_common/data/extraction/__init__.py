@@ -138,12 +138,14 @@ def _series(
     confounds = load_confounds(image, settings, run.volumes)
     means = run.region_means()
 
-    bright = denoising.count_dummy_scans(means, confounds.flagged)
+    unsteady = denoising.count_dummy_scans(means, confounds.flagged)
     dummies = (
-        bright if settings.dummy_scans is None else max(settings.dummy_scans, confounds.flagged)
+        unsteady if settings.dummy_scans is None else max(settings.dummy_scans, confounds.flagged)
     )
-    if bright > dummies:
-        _log.warning(f"{image.path}: {bright} volumes look like dummy scans. Check --dummy-scans.")
+    if unsteady > dummies:
+        _log.warning(
+            f"{image.path}: {unsteady} volumes look like dummy scans. Check --dummy-scans."
+        )
     kept = np.flatnonzero(~confounds.censored & (np.arange(run.volumes) >= dummies))
     series = denoising.clean(means, confounds.values, kept, settings, seconds)
     left = denoising.degrees_of_freedom(len(kept), len(confounds.names), settings, seconds)

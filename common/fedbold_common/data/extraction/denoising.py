@@ -18,12 +18,13 @@ _MIN_DUMMY_RISE = 0.003
 
 
 def count_dummy_scans(means: np.ndarray, flagged: int) -> int:
-    """Count the first volumes that are brighter than the steady state, `flagged` ones included."""
+    """Count the first volumes that stand out from the steady state, `flagged` ones included."""
     level = np.nanmean(means[flagged : flagged + _EARLY_VOLUMES], axis=1)
     if len(level) < 10:
         return flagged
     steady = np.median(level)
-    rise = level - steady
+    # They are nearly always brighter, but a blank one does the same harm.
+    rise = (level - steady) * np.sign(level[0] - steady)
     deviation = 1.4826 * np.median(np.abs(rise))
     first = _LATER_DUMMY if flagged else _FIRST_DUMMY
     if rise[0] <= max(first * deviation, _MIN_DUMMY_RISE * abs(steady)):
