@@ -106,7 +106,7 @@ def _read_run(run: Any, atlas: Atlas | None) -> CleanRun:
     if not hasattr(run, "columns"):
         return _clean_array(run)
     limits.require_small_series(*run.shape)
-    frame = run.reset_index(allow_duplicates=True) if hasattr(run, "reset_index") else run
+    frame = run.copy().reset_index(allow_duplicates=True) if hasattr(run, "reset_index") else run
     names = getattr(frame, "column_names", frame.columns)
     grid = parse_records(list(names), np.asarray(frame, object).tolist())
     if names_regions(grid.column_names) or names_regions(grid.row_names):
