@@ -44,12 +44,12 @@ class SourceFreeClassifier(FittedClassifier):
         "connectome", "graph", or a plug-in's entry point or `module:Class`. The default is the
         encoder of `pretrained`, or else "connectome".
     epsilon : float, "auto" or None
-        The privacy budget; less is safer. It includes that of `pretrained`. "auto" is 4 with a
-        pretrained encoder and 8 without. None adds no noise, for public or consented scans.
+        The privacy budget; less is safer. It includes that of `pretrained`. "auto" gives the
+        training 4 with `pretrained` and 8 without. None adds no noise, for consented scans.
     delta : float
         The guarantee's delta.
     pretrained : Model or str or Path, optional
-        An encoder from `fedbold.pretrain`, or its file.
+        An encoder from `fedbold.pretrain`, a source model to continue from, or the file of one.
     atlas : str, optional
         What the columns of plain arrays stand for, such as "aal". It goes on the model's card.
     positive : optional
@@ -250,4 +250,7 @@ class SourceFreeClassifier(FittedClassifier):
             device=self.device,
         )
         cohort = map_cohort(cohort, parent.card.atlas) if parent else cohort
-        return label_with(cohort, y, self.positive), options
+        labelled = label_with(cohort, y, self.positive)
+        if parent and parent.card.classes not in (None, labelled.classes):
+            require_known_positive(np.unique(np.asarray(y)), self.positive, "`pretrained` needs")
+        return labelled, options

@@ -48,12 +48,14 @@ def library_call(encoder: str | None, settings: Mapping[str, Any] | None = None)
         raise
 
 
-def require_known_positive(classes: np.ndarray, positive: object) -> None:
+def require_known_positive(
+    classes: np.ndarray, positive: object, who_needs: str = "A prevalence or controls need"
+) -> None:
     """ABIDE codes patients as 1 and controls as 2, so sorted order would get them backwards."""
     if positive is None and classes.tolist() not in ([0, 1], [-1, 1]):
         first, second = classes.tolist()
         raise FedboldError(
-            f"A prevalence or controls need to know who the patients are, and the labels are "
+            f"{who_needs} to know who the patients are, and the labels are "
             f"{first!r} and {second!r}. Give the estimator `positive`, and fit it again."
         )
 

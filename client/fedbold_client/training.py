@@ -183,6 +183,15 @@ def require_unseen(home: SiteHome, parent: Model, cohort: Cohort) -> None:
             )
 
 
+def require_held_out(home: SiteHome, options: TrainingOptions, cohort: Cohort) -> None:
+    """Refuse to cross-validate from a model that this home trained on these subjects."""
+    if options.parent and options.continues and trained_here(home, options.parent, cohort).any():
+        raise FedboldError(
+            "`parent` was trained here on some of these subjects, so no fold would be held out "
+            "from it. Leave out `cross_validation`, or those subjects."
+        )
+
+
 def trained_here(home: SiteHome, model: Model, cohort: Cohort) -> np.ndarray:
     """Return for each subject whether this home trained the model, in any step, on them."""
     steps = {each.weights_sha256 for each in model.ancestry if each.kind == "source"}

@@ -3,6 +3,7 @@ import pytest
 
 from fedbold_common.data.cohort import Atlas
 from fedbold_common.errors import FedboldError
+from fedbold_common.learning import private_head
 from fedbold_common.learning.pretraining import pretrain
 from fedbold_common.learning.privacy.audit import audit_model, audit_pretraining, audit_training
 from fedbold_common.learning.training import TrainingOptions, train
@@ -55,6 +56,22 @@ def test_only_the_noise_keeps_attacks_within_the_trade_off_curve(
     monkeypatch.setattr(mechanism, "gaussian_noise", lambda shape, _: np.zeros(shape))
     monkeypatch.setattr("fedbold_common.encoders.networks.shrink_noise", lambda sums, _: sums)
     assert audit_recipe(SITE, options, repeats=repeats).exceeds_guarantee
+
+
+@pytest.mark.parametrize("detail", [0.0, 0.9])
+def test_only_the_noise_hides_who_continued_a_model_from_someone_who_holds_its_parent(
+    detail, monkeypatch
+):
+    monkeypatch.setattr(private_head, "detail_share", lambda noise: detail)
+    others = simulate(SyntheticSite("other", subjects=30), Atlas(size=40))
+    options = TrainingOptions(parent=train(others, TrainingOptions(epsilon=30)))
+    private = audit_training(SITE, options, repeats=20)
+    assert "reconstruction of the change" in private.attacks
+    assert private.guarantee.auc == pytest.approx(0.743, abs=0.001)  # That of the step's epsilon 4.
+    assert not private.exceeds_guarantee
+
+    monkeypatch.setattr(mechanism, "gaussian_noise", lambda shape, _: np.zeros(shape))
+    assert audit_training(SITE, options, repeats=20).exceeds_guarantee
 
 
 def test_it_finds_who_pretrained_a_graph_encoder_without_noise():

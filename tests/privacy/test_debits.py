@@ -101,6 +101,26 @@ def test_training_debits_the_noise_it_added_and_the_card_covers_its_encoder_too(
     assert card.privacy.epsilon == (4 if parent else 8)
 
 
+@pytest.mark.parametrize("encoder", ["connectome", "graph", "lab:Careless"])
+@pytest.mark.parametrize(
+    ("earlier", "given"),
+    [({"public": True}, None), ({}, None), ({"epsilon": 60}, None), ({"epsilon": 2}, 3)],
+)
+def test_a_continued_step_debits_its_own_noise_and_the_card_covers_every_step(
+    earlier, given, encoder, home, added, tmp_path
+):
+    parent = train(OTHER, TrainingOptions(encoder, device="cpu", **earlier))
+    inherited = sum(added)
+    added.clear()
+    options = TrainingOptions(parent=parent, epsilon=given, device="cpu")
+    card = train_at_site(home.path, SITE, tmp_path / "m", options, ScanOptions(), LABELS).card
+    assert debited(home) == pytest.approx(sum(added), rel=1e-6)
+    assert card.privacy.epsilon == epsilon(inherited + sum(added))
+    assert card.steps[-1].privacy.epsilon == epsilon(sum(added))
+    # A given epsilon is the whole. With none, the step has its usual one.
+    assert (card if given else card.steps[-1]).privacy.epsilon == pytest.approx(given or 4)
+
+
 @pytest.mark.parametrize("start", ["none", "public", "noised", "public and noised"])
 def test_the_noise_of_the_sites_that_do_not_collude_meets_the_cards_epsilon(start, added):
     parent = start_from(start, "connectome")

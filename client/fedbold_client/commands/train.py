@@ -71,8 +71,8 @@ def training_choices(
         str | None,
         typer.Option(
             "--from",
-            help="A pretrained encoder: its registry name, its file, or `none`.",
-            show_default="the registry's, if one fits",
+            help="An encoder, or a source model to continue: its name, its file, or `none`.",
+            show_default="the registry's encoder, if one fits",
         ),
     ] = None,
     public: PublicOption = False,
@@ -80,7 +80,8 @@ def training_choices(
     epsilon: Annotated[
         float | None,
         typer.Option(
-            help="The privacy budget; less is safer.", show_default="4, or 8 with no encoder"
+            help="The model's privacy cost, with that of --from counted in; less is safer.",
+            show_default="4 for this training, or 8 with no encoder",
         ),
     ] = None,
     delta: DeltaOption = 1e-5,
@@ -137,7 +138,7 @@ def train(
     as_json: JsonOption = False,
 ) -> None:
     """Train a source model on labelled scans, with differential privacy."""
-    from fedbold_client.training import train_at_site
+    from fedbold_client.training import require_held_out, train_at_site
     from fedbold_common.data.labels import label_cohort
     from fedbold_common.data.scans import read_cohort
     from fedbold_common.models.card import Description
@@ -161,6 +162,7 @@ def train(
         if cross_validation:
             from fedbold_common.learning.cross_validation import cross_validate
 
+            require_held_out(home, options, labelled.cohort)
             metrics = cross_validate(labelled, options, progress, home.keys.contributor())
         model = train_at_site(
             home.path,

@@ -43,14 +43,18 @@ class HeadFeatures:
 
         A head that has any detail becomes one over the edges, as a head with no privacy is.
         """
-        encoder, weights = self._encoder, self._weights
-        weight, detail = np.split(weight.astype(np.float32), [encoder.feature_count])
-        head = {HEAD_WEIGHT: weight, HEAD_BIAS: np.array([bias], np.float32)}
-        if self._fine and detail.any():
-            on_edges = encoder.target_weights(weights | head)[HEAD_WEIGHT]
-            head[HEAD_WEIGHT] = detail + on_edges / self._length_in_networks()
-            encoder, weights = self._fine
-        return encoder, weights | head
+        (encoder, weights), size = (self._encoder, self._weights), self._encoder.feature_count
+        if self._fine and weight[size:].any():
+            (encoder, weights), weight = self._fine, self.on_edges(weight)
+        head = {HEAD_WEIGHT: weight[: encoder.feature_count], HEAD_BIAS: np.array([bias])}
+        return encoder, weights | {name: each.astype(np.float32) for name, each in head.items()}
+
+    def on_edges(self, weight: np.ndarray) -> np.ndarray:
+        """Return the weight on the edges alone that stands for one over both blocks."""
+        weight, detail = np.split(weight, [self._encoder.feature_count])
+        head = {HEAD_WEIGHT: weight, HEAD_BIAS: np.zeros(1)}
+        mapped = self._encoder.target_weights(self._weights | head)[HEAD_WEIGHT]
+        return detail + mapped / self._length_in_networks()
 
     def _blocks(self, subject: Subject) -> tuple[np.ndarray, np.ndarray]:
         with remember_features():

@@ -1,18 +1,26 @@
 """The head that a training continues from, and how much it weighs against the new subjects."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fedbold_common.arrays import Arrays
 from fedbold_common.encoders.head import HEAD_BIAS, HEAD_WEIGHT
 from fedbold_common.encoders.interface import Encoder
 from fedbold_common.encoders.lookup import encoder_of
-from fedbold_common.learning.head_features import detail_count
-from fedbold_common.models.card import TrainingStep
+from fedbold_common.encoders.networks import PRIVATE_NETWORKS, NetworkEncoder
+from fedbold_common.learning.head_features import HeadFeatures, detail_count
+from fedbold_common.models.card import Card, TrainingStep
 from fedbold_common.models.model_file import Model
 
 _NOISE_WEIGHT = 1.5
+_MAX_NOISY_FEATURES = math.comb(PRIVATE_NETWORKS + 1, 2)
+"""A head reads more than its networks' features only where the noise hardly counts."""
+_POOR_NETWORKS_NOISE = 0.007
+"""The head's noise above which networks that were learnt in the same training hold others back."""
+_MEAN_NOISE_PER_HEAD_NOISE = 1.45
+"""It follows from the shares of the budget that such a training gives each."""
 
 
 def effective_subjects(subjects: float, head_noise: float, features: int) -> float:
@@ -23,7 +31,7 @@ def effective_subjects(subjects: float, head_noise: float, features: int) -> flo
 def steps_of(model: Model) -> tuple[TrainingStep, ...]:
     """Return the trainings that made a source model. A card lists them only if it has several."""
     card = model.card
-    features = min(encoder_of(card, "cpu").feature_count, _NETWORK_PAIRS)
+    features = min(encoder_of(card, "cpu").feature_count, _MAX_NOISY_FEATURES)
     only = TrainingStep(
         sites=card.sites,
         subjects=card.cohort_size,
@@ -34,8 +42,10 @@ def steps_of(model: Model) -> tuple[TrainingStep, ...]:
     return card.steps or (only,)
 
 
-_NETWORK_PAIRS = 78
-"""A head that reads every edge had so little noise that its networks' share is the measure."""
+def has_poor_networks(card: Card, encoder: Encoder) -> bool:
+    """Say whether a source model learnt networks from few scans, and can do without them."""
+    learnt_its_own = all(each.kind == "source" and each.privacy for each in card.ancestors)
+    return learnt_its_own and card.head_noise > _POOR_NETWORKS_NOISE and detail_count(encoder) > 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +58,8 @@ class ParentHead:
     """Its effective subjects, over all of its steps."""
     noise: float
     feature_length: float
+    mean: np.ndarray | None = None
+    """Its mean connectivity, where the networks are to be learnt again."""
 
     @classmethod
     def of(cls, model: Model, encoder: Encoder) -> "ParentHead":
@@ -59,6 +71,27 @@ class ParentHead:
         subjects = math.fsum(step.effective_subjects for step in steps_of(model))
         bias = model.weights[HEAD_BIAS].item()
         return cls(weight, bias, subjects, card.head_noise, card.feature_length)
+
+    def without_networks(self, encoder: NetworkEncoder, weights: Arrays) -> "ParentHead":
+        """Return it as a head over edges, which holds under any networks and about any mean."""
+        on_edges = HeadFeatures(encoder, weights).on_edges(self.weight)
+        weight = np.pad(on_edges, (encoder.feature_count, 0))
+        return replace(self, weight=weight, bias=0.0, mean=encoder.mean_connectivity(weights))
+
+    def pooled(self, total: Arrays, noise: float) -> tuple[Arrays, float]:
+        """Add its mean to the sums of a round of networks, weighted by precision.
+
+        `noise` is the deviation on each edge of the sum, before and after.
+        """
+        if self.mean is None or not (length := np.linalg.norm(self.mean).item()):
+            return total, noise
+        own_noise, count = _MEAN_NOISE_PER_HEAD_NOISE * self.noise, max(total["count"].item(), 1)
+        # It was stored shrunk, by the share of its squared length that was noise.
+        whole = (length + math.hypot(length, 2 * own_noise * math.sqrt(self.mean.size))) / 2
+        subjects = (noise / own_noise) ** 2 / count
+        sums = total["edge_sum"] + subjects * whole / length * self.mean
+        pooled = {"edge_sum": sums, "count": np.array([count + subjects])}
+        return pooled, math.hypot(noise, subjects * own_noise)
 
     def share_of(self, subjects: float) -> float:
         """Return the weight of a step of this many effective subjects, from 0 to 1."""

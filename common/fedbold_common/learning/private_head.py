@@ -31,14 +31,14 @@ _MIN_DETAIL, _MAX_DETAIL = 0.3, 0.97
 _DETAIL_SPEED = 0.7
 """Rows vary less along any one edge than along a pair of networks, so steps can be longer."""
 
-_MARGIN_PER_LOGIT = 0.4
-_PARENT_LENGTH = 0.3
+_LOGIT_PER_MARGIN = 2.0
+"""Regression on classes of -1 and 1 gives about half of the log-odds."""
+_PARENT_SCALE = 0.3
+"""From a parent's logits to margins. It is under a half, as a model does worse at other sites."""
+_PARENT_LENGTH = 0.25
 """The most that the parent's score adds to a row's length."""
-_PARENT_RATE = 2.0
-_PARENT_MARGIN = 0.35
-"""The usual deviation of a parent's margins."""
-_PARENT_DOUBT = 0.06
-"""How far a parent's margins are expected to stray from what new subjects would give it."""
+_TRUST_RATE = 2.0
+_HALF_TRUST_NOISE = 0.005
 
 
 class PrivateHead:
@@ -101,7 +101,7 @@ class PrivateHead:
         row = unit_rows(self._blended(features - request["centre"], request)[None])
         offset = 0.0
         if parent := self._parent:
-            offset = _MARGIN_PER_LOGIT * float((features * parent.weight).sum() + parent.bias)
+            offset = _PARENT_SCALE * float((features * parent.weight).sum() + parent.bias)
             score = _PARENT_LENGTH * min(max(offset, -1), 1)
             row = np.append(math.sqrt(1 - _PARENT_LENGTH**2) * row, score)[None]
         prevalence = request["prevalence"].item()
@@ -123,10 +123,7 @@ class PrivateHead:
                 "centre": np.concatenate(sums) / count,
             }
         gradients = np.vstack([state["gradients"], total["gradient"] / state["count"]])
-        noise = self.noise(state)
-        steps = self._steps(state)
-        slack = math.sqrt(steps) * noise if self._parent else 0.0
-        head = descend(gradients, steps, self._rates(state), slack)
+        head = descend(gradients, self._steps(state), self._rates(state))
         return state | {"gradients": gradients, "head": head}
 
     def rounds_at_once(self, state: Arrays, round_index: int) -> int:
@@ -170,16 +167,21 @@ class PrivateHead:
         `separation` is that expected of the classes. It scales a new head with no detail, whose
         few noisy steps give only a direction.
         """
-        weight, centre = self._blended(state["head"][: self._width], state), state["centre"]
-        if self._parent or state["detail"].any():
-            weight = weight / _MARGIN_PER_LOGIT / self._deviation(state)
+        head, centre = state["head"], state["centre"]
+        if self._parent:
+            # The descent suits the new subjects alone. The parent's would have left the head be.
+            head = head * self._parent.share_of(state["count"].item())
+        weight = self._blended(head[: self._width], state)
+        if self._parent:
+            weight *= math.sqrt(1 - _PARENT_LENGTH**2) / _PARENT_SCALE / self._deviation(state)
+        elif state["detail"].any():
+            weight *= _LOGIT_PER_MARGIN / self._deviation(state)
         else:
             # A unit vector's projection on an arbitrary direction has deviation 1 / sqrt(size).
             weight = separation * math.sqrt(self._size) * unit_rows(weight[None])[0]
         if not (parent := self._parent):
             return weight, -float(weight @ centre)
-        weight *= math.sqrt(1 - _PARENT_LENGTH**2)
-        trust = max(1 + _PARENT_LENGTH * state["head"][-1], 0)
+        trust = max(1 + _PARENT_LENGTH * head[-1], 0)
         joint = (weight + trust * parent.weight) / parent.feature_length
         return joint, trust * parent.bias - float(weight @ centre)
 
@@ -201,10 +203,11 @@ class PrivateHead:
         rates = np.full(self._width, rate)
         if not self._parent:
             return rates
-        noise = self.noise(state) / _PARENT_LENGTH / _PARENT_MARGIN
-        trusted = _PARENT_DOUBT**2 / (_PARENT_DOUBT**2 + 1 / state["count"].item() + noise**2)
-        share = self._parent.share_of(self.effective_subjects(state))
-        return np.append(share * rates, trusted * _PARENT_RATE / _PARENT_LENGTH**2)
+        # Noise shortens the steps, so that in the end each side weighs as its effective subjects.
+        share = self._parent.share_of
+        damping = share(self.effective_subjects(state)) / share(state["count"].item())
+        trust_rate = _TRUST_RATE / (1 + (self.noise(state) / _HALF_TRUST_NOISE) ** 2)
+        return np.append(damping * rates, trust_rate / _PARENT_LENGTH**2)
 
 
 def gradient(
@@ -232,20 +235,18 @@ def detail_share(head_noise: float) -> float:
     return min(share, _MAX_DETAIL) if share >= _MIN_DETAIL else 0.0
 
 
-def descend(
-    gradients: np.ndarray, steps: int, rates: np.ndarray | float = _MAX_RATE, slack: float = 0.0
-) -> np.ndarray:
+def descend(gradients: np.ndarray, steps: int, rates: np.ndarray | float = _MAX_RATE) -> np.ndarray:
     """Return the head after the rounds so far, each of which gave one row of mean `gradients`.
 
     The number of rounds cannot wait for the cohort's size, as sites agree to it beforehand. So a
     run of fewer steps asks at one head several times, and takes the mean. That is exactly as good
-    as asking once with those rounds' budget. A slope uphill under `slack` is taken for noise.
+    as asking once with those rounds' budget.
     """
     rounds_a_step = GRADIENT_ROUNDS // steps
     head = move = previous = np.zeros(gradients.shape[1])
     for end in range(rounds_a_step, len(gradients) + 1, rounds_a_step):
         downhill = gradients[end - rounds_a_step : end].mean(axis=0)
-        if downhill @ move < -slack * np.linalg.norm(move):
+        if downhill @ move < 0:
             # The last move passed the lowest point, as when one scanner differs strongly from the
             # rest. Go back to where the slope was zero, and take shorter steps from there.
             share = previous @ move / ((previous - downhill) @ move)

@@ -1,8 +1,8 @@
 """Private training: a noised linear head over the features of a frozen encoder.
 
 With no encoder, a first round learns networks as pretraining does. From a source model, the head
-is a correction to that model's. The result is computed from the noised sums and from nothing else
-of the subjects.
+is a correction to that model's, and networks are learnt again only if its own are poor. The result
+is computed from the noised sums and from nothing else of the subjects.
 """
 
 from fedbold_common.arrays import Arrays, Layout
@@ -13,7 +13,7 @@ from fedbold_common.encoders.networks import PRIVATE_NETWORKS, NetworkEncoder, N
 from fedbold_common.job import Job
 from fedbold_common.learning.evidence import continued_evidence, private_evidence, usual_separation
 from fedbold_common.learning.head_features import HeadFeatures, detail_count
-from fedbold_common.learning.parent_head import ParentHead, steps_of
+from fedbold_common.learning.parent_head import ParentHead, has_poor_networks, steps_of
 from fedbold_common.learning.private_head import PrivateHead
 from fedbold_common.learning.starting_point import (
     frozen_encoder,
@@ -26,7 +26,7 @@ from fedbold_common.privacy.accounting import epsilon_of
 from fedbold_common.privacy.mechanism import Sum
 
 NETWORKS_SHARE = 0.3
-"""The share of the budget that a run with no encoder spends on networks."""
+"""The share of the budget that a run spends on networks, if it learns any."""
 
 
 class TrainJob(Job[Model]):
@@ -55,10 +55,14 @@ class TrainJob(Job[Model]):
             if networks := _own_networks(self.encoder, card, seed):
                 self._networks, self.encoder = networks, networks.encoder
             weights = self.encoder.initial_weights(seed)
+        self._parent = self._source and ParentHead.of(self._source, self.encoder)
+        if self._source and self._parent and has_poor_networks(self._source.card, self.encoder):
+            assert isinstance(self.encoder, NetworkEncoder)
+            self._parent = self._parent.without_networks(self.encoder, weights)
+            self._networks = NetworkRound(self.encoder, NETWORKS_SHARE, seed)
         self._first, share = (1, 1 - NETWORKS_SHARE) if self._networks else (0, 1.0)
         sizes = self.encoder.feature_count, detail_count(self.encoder)
-        start = self._source and ParentHead.of(self._source, self.encoder)
-        self._head = PrivateHead(*sizes, share, self.total_noise, start)
+        self._head = PrivateHead(*sizes, share, self.total_noise, self._parent)
         self._features = HeadFeatures(self.encoder, weights)
         self.rounds, self.thread_safe = self._first + self._head.rounds, self.encoder.thread_safe
 
@@ -95,6 +99,8 @@ class TrainJob(Job[Model]):
     def update(self, state: Arrays, total: Arrays, round_index: int) -> Arrays:
         if self._networks and round_index == 0:
             noise = self.total_noise(self._networks.sums["edge_sum"])
+            if self._parent:
+                total, noise = self._parent.pooled(total, noise)
             return state | self._networks.learn(total, noise)
         return self._head.update(state, total, round_index - self._first)
 

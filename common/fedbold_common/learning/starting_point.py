@@ -64,6 +64,9 @@ def public_start(encoder: Encoder, cohort: Cohort, seed: int) -> tuple[Encoder, 
     """Return what a public model is fitted from: networks, which later private steps read."""
     if not (isinstance(encoder, NetworkEncoder) and encoder.learns_networks()):
         return encoder, encoder.initial_weights(seed)
+    chosen = {"networks", *encoder.settings.model_fields_set}
+    usual = {name: each for name, each in encoder.unnoised_settings.items() if name not in chosen}
+    encoder = encoder.revised(**usual)
     mean = encoder.connectivity(cohort.subjects).mean(axis=0)
     learnt = encoder.with_networks(encoder.settings.networks or PRIVATE_NETWORKS)
     networks = leading_networks(mean, learnt.settings.networks)

@@ -154,6 +154,8 @@ class SourceFreeMethod(NamedMethod):
     pretraining_public: bool = False
     pretraining_epsilon: PositiveFloat | None = None
 
+    parent: Literal["public-encoder", "public-model"] | None = None
+    training: bool = True
     privacy: bool = True
     epsilon: PositiveFloat | None = None
     training_epochs: NonNegativeInt | None = None
@@ -178,6 +180,10 @@ class SourceFreeMethod(NamedMethod):
     def _stages_fit(self) -> Self:
         if self.privacy and (self.recipe == "paper" or self.training_epochs is not None):
             raise ValueError("the paper's recipe and `training_epochs` need `privacy = false`")
+        if self.parent and self.pretraining != "none":
+            raise ValueError("`parent` takes the place of `pretraining`")
+        if not self.training and self.parent != "public-model":
+            raise ValueError('`training = false` needs `parent = "public-model"`')
         if self.epsilon and not self.privacy:
             raise ValueError("`epsilon` contradicts `privacy = false`")
         if self.knows_prevalence and (self.adaptation != "mfe" or self.recipe == "paper"):

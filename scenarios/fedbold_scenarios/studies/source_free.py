@@ -80,6 +80,10 @@ class SourceFreePredictor:
         require_offered(encoder, changes)
         make_encoder(encoder, regions, method.settings | changes, self.device)
         self._covariates(method, task)
+        if method.parent and not task.public:
+            raise FedboldError(
+                "The method's `parent` needs sites. Name them in the task's `public`."
+            )
         return self._pretraining_sites(method, task)
 
     def answer(self, method: SourceFreeMethod, task: StudyTask, split: Split, seed: int) -> Arrays:
@@ -128,8 +132,20 @@ class SourceFreePredictor:
         self, method: SourceFreeMethod, task: StudyTask, seed: int
     ) -> TrainingOptions:
         sites = self._pretraining_sites(method, task)
-        parent = self._encoder(method, sites, seed) if sites else None
+        parent = self._encoder(method, sites, seed) if sites else self._public_parent(method, task)
         return replace(self._training_options(method), parent=parent, seed=seed)
+
+    def _public_parent(self, method: SourceFreeMethod, task: StudyTask) -> Model | None:
+        if not (method.parent and task.public):
+            return None
+        if method.parent == "public-encoder":
+            public = method.model_copy(update={"pretraining_public": True})
+            return self._encoder(public, list(task.public), 0)
+        sources = {str(site): self.sites.labelled(site) for site in task.public}
+        options = TrainingOptions(method.encoder, method.settings, device=self.device, public=True)
+        scans = [labelled.sha256 for labelled in sources.values()]
+        key = digest(self._code(method), "public", scans, options.encoder_name, method.settings)
+        return self.cache.model(key, lambda: train_together(sources, options, self.progress))
 
     def _covariates(self, method: SourceFreeMethod, task: StudyTask) -> dict[str, dict[str, str]]:
         columns = [name for name in method.adjust if name != MOTION]
@@ -183,6 +199,8 @@ class SourceFreePredictor:
         self, method: SourceFreeMethod, task: StudyTask, split: Split, seed: int
     ) -> Model:
         options = self._with_encoder(method, task, seed)
+        if options.parent and not method.training:
+            return options.parent
         sources = {str(site): labelled for site, labelled in split.sources.items()}
 
         def compute() -> Model:

@@ -106,13 +106,14 @@ class TaskEntry(Record):
     """One entry of a study's `tasks`.
 
     It means the `source` sites together to each `target`, every ordered pair of `pairs`, or
-    cross-validation `within` each of some sites.
+    cross-validation `within` each of some sites. The `public` sites make a method's `parent`.
     """
 
     source: Names = ()
     target: Names = ()
     pairs: Names = ()
     within: Names = ()
+    public: Names = ()
     folds: int = Field(default=5, ge=2, le=100)
     prevalence: Share | None = None
     subjects: int | None = Field(default=None, ge=2)
@@ -126,6 +127,8 @@ class TaskEntry(Record):
             raise ValueError("give `source` and `target`, or `pairs` alone, or `within` alone")
         if "folds" in self.model_fields_set and not self.within:
             raise ValueError("`folds` goes with `within`")
+        if self.public and not self.source:
+            raise ValueError("`public` goes with `source` and `target`")
         return self
 
 

@@ -25,6 +25,7 @@ class StudyTask:
     group: str = ""
     methods: tuple[str, ...] = ()
     folds: int | None = None
+    public: tuple[StudySite, ...] = ()
 
     def runs(self, method: str) -> bool:
         return method in (self.methods or [method])
@@ -74,11 +75,12 @@ def _spellings(site: StudySite) -> set[str]:
 
 
 def _tasks_of(entry: TaskEntry, sites: StudySites, only: Sequence[str]) -> Iterator[StudyTask]:
-    sources = sites.find(entry.pairs or entry.source)
+    public = sites.find(entry.public)
+    sources = [each for each in sites.find(entry.pairs or entry.source) if each not in public]
     named = sites.find([name for name in entry.source if not name.endswith(EVERY_SITE)])
     targets = sites.find(entry.within or entry.pairs or entry.target)
     if any(name.endswith(EVERY_SITE) for name in entry.target):
-        targets = [each for each in targets if not any(map(each.is_called_like, named))]
+        targets = [each for each in targets if not any(map(each.is_called_like, named + public))]
     common = entry.prevalence, entry.subjects, entry.group, entry.methods
     for target in (each for each in targets if not only or _spellings(each).intersection(only)):
         if entry.within:
@@ -91,7 +93,10 @@ def _tasks_of(entry: TaskEntry, sites: StudySites, only: Sequence[str]) -> Itera
             yield from (StudyTask((source,), target, str(source), *common) for source in others)
         else:
             name = "+".join(entry.source).replace(EVERY_SITE, "others")
-            yield StudyTask(tuple(others), target, name, *common)
+            if public:
+                _require_other_people(public, target, sites)
+                name = f"public {'+'.join(entry.public)}, then {name}"
+            yield StudyTask(tuple(others), target, name, *common, public=tuple(public))
 
 
 def _require_other_people(

@@ -118,7 +118,10 @@ def training_options(
     seed: SeedOption = 0,
     epsilon: Annotated[
         float | None,
-        typer.Option(help="The model's privacy cost, pretraining included.", show_default="2"),
+        typer.Option(
+            help="The model's privacy cost, with pretraining and --from counted in.",
+            show_default="2 for this training",
+        ),
     ] = None,
     delta: DeltaOption = 1e-5,
     colluding_sites: ColludingOption = 1,
@@ -129,7 +132,9 @@ def training_options(
     return partial(
         planning.training_task,
         classes=Classes(positive=positive, negative=negative),
-        privacy=planning.federation_terms(epsilon, delta, colluding_sites),
+        epsilon=epsilon,
+        delta=delta,
+        colluding_sites=colluding_sites,
         encoder=encoder,
         atlas=planning.choose_atlas(atlas, regions) if atlas or regions else None,
         seed=seed,
@@ -146,7 +151,8 @@ def study(
     name: NameOption,
     training: "Callable[..., TrainTask]",
     parent: Annotated[
-        str | None, typer.Option("--from", help="Skip pretraining, and start from this encoder.")
+        str | None,
+        typer.Option("--from", help="An encoder or a model, in place of pretraining."),
     ] = None,
     sites: SitesOption = None,
     validate_at: Annotated[
@@ -167,11 +173,12 @@ def study(
     from fedbold_server.federation.launch import open_run
 
     home = options.home
+    task = training(home, parent=parent or planning.NO_ENCODER)
     roles = planning.Roles.among(
         [peer.name for peer in home.members.peers(names(sites))],
         *map(names, (unlabelled, pretrain_at, train_at, validate_at)),
+        trained_parent=planning.sites_that_trained(home, task.parent),
     )
-    task = training(home, parent=parent or planning.NO_ENCODER)
     terms = planning.validation_terms(validation_epsilon, task.privacy.delta)
     planned = planning.plan_study(name, roles, task, terms)
     carry_out_and_show(open_run(home, planned, description=description), options)
@@ -238,8 +245,8 @@ def train(
         str | None,
         typer.Option(
             "--from",
-            help="An encoder in the registry to start from, or `none`.",
-            show_default="the registry's, if one fits",
+            help="An encoder in the registry, a source model to continue, or `none`.",
+            show_default="the registry's encoder, if one fits",
         ),
     ] = None,
     sites: SitesOption = None,

@@ -9,7 +9,7 @@ from pydantic_core import to_jsonable_python
 
 from fedbold_common.arrays import Arrays
 from fedbold_common.job import Job
-from fedbold_common.learning.validation import SiteResult, subjects_at, validated
+from fedbold_common.learning.validation import SiteResult, held_out_at, subjects_at, validated
 from fedbold_common.models.card import Description
 from fedbold_common.models.model_file import Model
 from fedbold_common.privacy.accounting import PrivacyTerms, epsilon_of, mu_squared_of
@@ -105,10 +105,8 @@ class Execution:
         for turn in self.run.plan.turns:
             if (state := self.run.site_result(turn).load()) and (parent := self.parent(turn)):
                 (site,) = turn.contributors
-                held_out = self.run.plan.holds_out(site.name)
-                results.append(
-                    SiteResult(site, "held out" if held_out else subjects_at(site, parent), state)
-                )
+                whom = held_out_at if self.run.plan.holds_out(site.name) else subjects_at
+                results.append(SiteResult(site, whom(site, parent), state))
         return results
 
     def _described(self, turn: Turn, model: Model) -> Model:

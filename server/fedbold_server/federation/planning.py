@@ -13,6 +13,8 @@ from fedbold_common.learning.starting_point import (
     PRETRAINING_EPSILON,
     StartingPoint,
     choose_encoder,
+    model_terms,
+    training_budget,
 )
 from fedbold_common.learning.tasks import (
     FEDERATION_EPSILON,
@@ -23,8 +25,8 @@ from fedbold_common.learning.tasks import (
 )
 from fedbold_common.learning.validation import subjects_at
 from fedbold_common.models.card import DEFAULT_ENCODER, EncoderName
-from fedbold_common.privacy.accounting import PrivacyTerms, privacy_terms
-from fedbold_common.protocol.plan import MIN_SITES, Stage
+from fedbold_common.privacy.accounting import DEFAULT_DELTA, PrivacyTerms, privacy_terms
+from fedbold_common.protocol.plan import DEFAULT_COLLUDING_SITES, MIN_SITES, Stage
 from fedbold_common.protocol.registry_format import require_model_name
 from fedbold_server.home import CoordinatorHome
 
@@ -52,7 +54,9 @@ def validation_terms(epsilon: float | None, delta: float) -> PrivacyTerms:
 def training_task(
     home: CoordinatorHome,
     classes: Classes,
-    privacy: PrivacyTerms,
+    epsilon: float | None = None,
+    delta: float = DEFAULT_DELTA,
+    colluding_sites: int = DEFAULT_COLLUDING_SITES,
     parent: str | None = None,
     encoder: EncoderName | None = None,
     atlas: Atlas | None = None,
@@ -61,20 +65,27 @@ def training_task(
 ) -> TrainTask:
     """Start from `parent`, a name in the registry or `none`, or else from the encoder that fits.
 
-    The kind of encoder and the atlas default to the parent's.
+    The kind of encoder and the atlas default to the parent's. `epsilon` counts the parent in.
     """
     if classes.positive.casefold() == classes.negative.casefold():
         raise FedboldError("--positive and --negative name the same class. Name two.")
     if parent is None:
-        found = registry_encoder(home, encoder, atlas, privacy)
+        found = registry_encoder(
+            home, encoder, atlas, federation_terms(epsilon, delta, colluding_sites)
+        )
         tell(found.message)
         parent = found.name
     start = home.registry.get(parent) if parent and parent != NO_ENCODER else None
+    card, reference = start and start.card, None
+    privacy = model_terms(epsilon, FEDERATION_EPSILON, delta, colluding_sites, card)
+    if parent and start:
+        training_budget(privacy, start.card)
+        reference = ModelReference(name=parent, sha256=start.sha256, privacy=start.card.privacy)
     return TrainTask(
-        encoder=encoder or (start.card.encoder if start else DEFAULT_ENCODER),
-        atlas=atlas or (start.card.atlas if start else choose_atlas(None, None)),
+        encoder=encoder or (card.encoder if card else DEFAULT_ENCODER),
+        atlas=atlas or (card.atlas if card else choose_atlas(None, None)),
         classes=classes,
-        parent=ModelReference(name=parent, sha256=start.sha256) if parent and start else None,
+        parent=reference,
         seed=seed,
         privacy=privacy,
     )
@@ -111,6 +122,13 @@ def sites_that_did_not_train(home: CoordinatorHome, name: str) -> list[str]:
     ]
 
 
+def sites_that_trained(home: CoordinatorHome, parent: ModelReference | None) -> list[str]:
+    if parent is None or home.registry.get(parent.name).card.kind != "source":
+        return []
+    others = sites_that_did_not_train(home, parent.name)
+    return [peer.name for peer in home.members.peers() if peer.name not in others]
+
+
 @dataclass(frozen=True)
 class Roles:
     pretraining: tuple[str, ...]
@@ -125,17 +143,20 @@ class Roles:
         pretraining: Sequence[str] = (),
         training: Sequence[str] = (),
         validation: Sequence[str] = (),
+        *,
+        trained_parent: Sequence[str] = (),
     ) -> "Roles":
         """Fill in the roles that were not given.
 
         Validation at sites that did not train shows how the model travels, so one labelled site
-        in five is kept for it. Where none can be spared, each site holds out some subjects.
+        in five is kept for it. Where none can be spared, each site holds out some subjects. Sites
+        that trained the parent are the last to be chosen for that.
         """
         if both := set(unlabelled) & {*training, *validation}:
             raise FedboldError(
                 f"{', '.join(sorted(both))} cannot train or validate without labels."
             )
-        labelled = sorted(set(sites) - set(unlabelled))
+        labelled = sorted({*sites} - {*unlabelled}, key=lambda n: (n not in trained_parent, n))
         if not validation:
             spare = min(math.ceil(len(labelled) / _ONE_VALIDATES_IN), len(labelled) - MIN_SITES)
             others = [name for name in labelled if name not in training]
@@ -152,7 +173,7 @@ class Roles:
 def plan_study(
     name: str, roles: Roles, training: TrainTask, validation: PrivacyTerms
 ) -> tuple[Stage, ...]:
-    """Pretrain, unless `training` names an encoder; then train; then validate."""
+    """Pretrain, unless `training` names a parent; then train; then validate."""
     stages, terms = [], training.privacy
     require_model_name(name)
     if training.parent is None:

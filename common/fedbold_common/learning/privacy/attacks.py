@@ -25,9 +25,16 @@ _TWO_VIEWS = (View(ratio=1.3), View(share=0.85, position=1.0))
 
 
 def attack(
-    model: Model, candidates: Sequence[Subject], labels: np.ndarray | None, device: str = "auto"
+    model: Model,
+    candidates: Sequence[Subject],
+    labels: np.ndarray | None,
+    device: str = "auto",
+    parent: Model | None = None,
 ) -> dict[str, np.ndarray]:
-    """Scores by attack. A source model needs `labels`."""
+    """Return scores by attack.
+
+    A source model needs `labels`. An attacker also holds the `parent` that it continued from.
+    """
     encoder = encoder_of(model.card, device)
     if model.card.kind == "encoder":
         first, second = (
@@ -45,7 +52,16 @@ def attack(
     assert labels is not None
     scores = encoder.score(model.weights, candidates)
     rows = _centred(scores.features)
+    on_step = {}
+    if parent:
+        # What the parent's logits do not explain is the correction, a sum over the members alone.
+        before = encoder_of(parent.card, device).score(parent.weights, candidates).logits
+        known = np.column_stack([before, np.ones(len(before))])
+        change = scores.logits - known @ np.linalg.lstsq(known, scores.logits)[0]
+        on_step["change from the parent"] = _toward_own_class(change, labels)
+        on_step["reconstruction of the change"] = _toward_own_class(_solve(rows, change), labels)
     return {
+        **on_step,
         **_on_pretraining(encoder, model.weights, candidates),
         "confidence": _toward_own_class(scores.logits, labels),
         # A linear head is a sum of its members' features, signed by class: solve for the terms.

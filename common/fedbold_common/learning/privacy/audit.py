@@ -188,7 +188,8 @@ def _audit_on_halves(
         for stratum in (strata == 0, strata == 1):
             members[stratum] = random.permutation(stratum.sum()) % 2 == 0
         model = make(np.flatnonzero(members))
-        found.append(attack(model, subjects, labels, options.device))
+        parent = options.parent if model.card.steps else None
+        found.append(attack(model, subjects, labels, options.device, parent))
         progress("Auditing", done, repeats)
     scores = {name: _standardised(np.array([each[name] for each in found])) for name in found[0]}
     if repeats > 1:
@@ -196,7 +197,9 @@ def _audit_on_halves(
             f"{name}, with shadow models": against_shadow_models(values, membership)
             for name, values in scores.items()
         }
-    return _summarise(scores, membership, model.card.privacy)
+    # Only the last step's members were drawn, so its own terms must hold, and not just the card's.
+    last = model.card.steps[-1] if model.card.steps else model.card
+    return _summarise(scores, membership, last.privacy)
 
 
 def _standardised(scores: np.ndarray) -> np.ndarray:
