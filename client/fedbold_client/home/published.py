@@ -125,7 +125,7 @@ def _is_public(model: Ancestor) -> bool:
 def _as_ancestor(signed: SignedCard) -> Ancestor:
     hashes = {"sha256": signed.sha256, "weights_sha256": signed.weights_sha256}
     shared = Ancestor.model_fields.keys() - hashes.keys()
-    return Ancestor(**hashes, **{name: getattr(signed.card, name) for name in shared})
+    return Ancestor.model_validate(hashes | {name: getattr(signed.card, name) for name in shared})
 
 
 def _names(sites: Sequence[Contributor], site: Contributor) -> bool:

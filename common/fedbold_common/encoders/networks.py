@@ -9,6 +9,7 @@ are the leading eigenvectors of the mean connectivity matrix, which takes no lab
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import ClassVar, Self
 
 import numpy as np
@@ -65,7 +66,7 @@ class NetworkSettings(EncoderSettings):
 
     @property
     def network_weights(self) -> np.ndarray:
-        return np.geomspace(1, self.weakest_network_weight, self.networks, dtype=np.float32)
+        return (self.weakest_network_weight ** np.linspace(0, 1, self.networks)).astype(np.float32)
 
     @model_validator(mode="after")
     def _components_need_networks(self) -> Self:
@@ -128,6 +129,7 @@ def leading_networks(mean: np.ndarray, count: int) -> np.ndarray:
     return np.ascontiguousarray(networks * signs, np.float32)
 
 
+@cache
 def network_pairs(count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each pair's two networks, and the scale that keeps a symmetric matrix's length."""
     first, second = np.triu_indices(count)

@@ -59,9 +59,10 @@ class HeadFeatures:
     def _blocks(self, subject: Subject) -> tuple[np.ndarray, np.ndarray]:
         with remember_features():
             features = self._encoder.features_alone(self._weights, subject)
-            detail = self._fine[0].features_alone(self._fine[1], subject) if self._fine else []
+            fine = self._fine
+            detail = fine[0].features_alone(fine[1], subject) if fine else np.empty(0)
         # Every subject's edges are kept between rounds, and half precision is plenty.
-        return unit_rows(features[None])[0], unit_rows(np.array([detail]))[0].astype(np.float16)
+        return unit_rows(features[None])[0], unit_rows(detail[None])[0].astype(np.float16)
 
     def _length_in_networks(self) -> float:
         """Return the usual length of a subject's features before they are scaled to one."""

@@ -72,6 +72,9 @@ class ParentHead:
         bias = model.weights[HEAD_BIAS].item()
         return cls(weight, bias, subjects, card.head_noise, card.feature_length)
 
+    def logit(self, blocks: tuple[np.ndarray, np.ndarray]) -> float:
+        return float((np.concatenate(blocks, dtype=float) * self.weight).sum()) + self.bias
+
     def without_networks(self, encoder: NetworkEncoder, weights: Arrays) -> "ParentHead":
         """Return it as a head over edges, which holds under any networks and about any mean."""
         on_edges = HeadFeatures(encoder, weights).on_edges(self.weight)

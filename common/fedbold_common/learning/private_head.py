@@ -97,15 +97,18 @@ class PrivateHead:
         if round_index == 0:
             terms = np.ones(1), 2.0 * positive - 1, *blocks
             return dict(zip(self._centring, terms, strict=False))
-        features = np.concatenate(blocks, dtype=float)
-        row = unit_rows(self._blended(features - request["centre"], request)[None])
-        offset = 0.0
-        if parent := self._parent:
-            offset = _PARENT_SCALE * float((features * parent.weight).sum() + parent.bias)
+        # With no detail, the edges' part of the term is zero, and working on it would be slow.
+        features = np.concatenate(blocks, dtype=float) if request["detail"] > 0 else blocks[0]
+        width, offset = len(features), 0.0
+        row = unit_rows(self._blended(features - request["centre"][:width], request)[None])
+        head = np.concatenate([request["head"][:width], request["head"][self._width :]])
+        if self._parent:
+            offset = _PARENT_SCALE * self._parent.logit(blocks)
             score = _PARENT_LENGTH * min(max(offset, -1), 1)
             row = np.append(math.sqrt(1 - _PARENT_LENGTH**2) * row, score)[None]
-        prevalence = request["prevalence"].item()
-        return {"gradient": gradient(row, positive, prevalence, request["head"], offset)}
+        term = gradient(row, positive, request["prevalence"].item(), head, offset)
+        unused = np.zeros(self._width - width)
+        return {"gradient": np.concatenate([term[:width], unused, term[width:]])}
 
     def update(self, state: Arrays, total: Arrays, round_index: int) -> Arrays:
         if round_index == 0:

@@ -55,7 +55,7 @@ class TrainJob(Job[Model]):
             if networks := _own_networks(self.encoder, card, seed):
                 self._networks, self.encoder = networks, networks.encoder
             weights = self.encoder.initial_weights(seed)
-        self._parent = self._source and ParentHead.of(self._source, self.encoder)
+        self._parent = ParentHead.of(self._source, self.encoder) if self._source else None
         if self._source and self._parent and has_poor_networks(self._source.card, self.encoder):
             assert isinstance(self.encoder, NetworkEncoder)
             self._parent = self._parent.without_networks(self.encoder, weights)
