@@ -18,9 +18,12 @@ from fedbold_common.data.arrays import label_with
 from fedbold_common.data.atlases import map_cohort
 from fedbold_common.data.cohort import Atlas, LabelledCohort
 from fedbold_common.data.quality.findings import fit_warnings
+from fedbold_common.data.quality.pairs import pair_warnings
 from fedbold_common.encoders.lookup import allow_plugins, encoder_type, plugins_named
 from fedbold_common.errors import FedboldError
 from fedbold_common.learning.adaptation import AdaptOptions, adapt
+from fedbold_common.learning.confounding import with_scanners
+from fedbold_common.learning.guards import require_different_people
 from fedbold_common.learning.training import TrainingOptions, train
 from fedbold_common.models.card import Recipe
 from fedbold_common.models.model_file import Model
@@ -79,7 +82,8 @@ class SourceFreeClassifier(FittedClassifier):
 
     Examples
     --------
-    >>> X, X_target = np.random.default_rng(0).normal(size=(2, 20, 100, 16))
+    >>> random = np.random.default_rng(0)
+    >>> X, X_target = random.normal(size=(2, 20, 100, 16)) @ random.normal(size=(16, 16))
     >>> model = SourceFreeClassifier(epsilon=4).fit(X, [0, 1] * 10)
     >>> model.adapt(X_target, prevalence=0.5).predict_proba(X_target).shape
     (20, 2)
@@ -112,7 +116,7 @@ class SourceFreeClassifier(FittedClassifier):
         self.random_state = random_state
         self.device = device
 
-    def fit(self, X: Scans, y: ArrayLike) -> Self:
+    def fit(self, X: Scans, y: ArrayLike, *, scanners: ArrayLike | None = None) -> Self:
         """Train on the source site.
 
         Parameters
@@ -120,10 +124,16 @@ class SourceFreeClassifier(FittedClassifier):
         X : list of arrays of shape (time points, regions), or SiteScans
         y : array of shape (subjects,)
             Two different numbers or words.
+        scanners : array of shape (subjects,), optional
+            Each subject's scanner. Without it, scanners are told apart by the data.
         """
         with library_call(self.encoder):
             labelled, options = self._training_inputs(X, y)
+            require_different_people({"X": labelled.cohort})
+            earlier = labelled.cohort.warnings
+            labelled = with_scanners(labelled, knowledge(labelled.cohort, None, scanners).scanners)
             model = train(labelled, options)
+        warn_of([*pair_warnings(labelled.cohort), *labelled.cohort.warnings[len(earlier) :]])
         classes, first_of_each = np.unique(np.asarray(y), return_index=True)
         return self._hold(model, classes, bool(labelled.labels[first_of_each[1]]))
 
@@ -191,7 +201,8 @@ class SourceFreeClassifier(FittedClassifier):
         self.adaptation_, self.model_, self._target_atlas = result, result.model, atlas
         self._target = AdaptedTarget(source, cohort, chosen, known, result)
         mapping = [str(cohort.mapping)] if cohort.mapping else []
-        warn_of([*mapping, *fit_warnings(cohort, source.card), *result.predictions.warnings])
+        findings = [*mapping, *pair_warnings(cohort)]
+        warn_of([*findings, *fit_warnings(cohort, source.card), *result.predictions.warnings])
         return self
 
     @classmethod

@@ -53,7 +53,8 @@ def pretrain(
 
     Examples
     --------
-    >>> X = np.random.default_rng(0).normal(size=(20, 100, 16))
+    >>> random = np.random.default_rng(0)
+    >>> X = random.normal(size=(20, 100, 16)) @ random.normal(size=(16, 16))
     >>> pretrain(X, epsilon=1).card.privacy.epsilon
     1.0
     """
@@ -94,7 +95,8 @@ def audit(estimator: SourceFreeClassifier, X: Scans, y: ArrayLike, *, repeats: i
 
     Examples
     --------
-    >>> X = np.random.default_rng(0).normal(size=(40, 100, 16))
+    >>> random = np.random.default_rng(0)
+    >>> X = random.normal(size=(40, 100, 16)) @ random.normal(size=(16, 16))
     >>> found = audit(SourceFreeClassifier(epsilon=None), X, [0, 1] * 20, repeats=4)
     >>> found.attacks[found.strongest].auc > 0.9
     True

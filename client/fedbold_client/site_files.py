@@ -9,7 +9,7 @@ from fedbold_common.data.options import LabelOptions, ScanOptions
 from fedbold_common.errors import FedboldError
 
 if TYPE_CHECKING:
-    from fedbold_common.data.cohort import Cohort
+    from fedbold_common.data.cohort import Cohort, LabelledCohort
     from fedbold_common.learning.adaptation import SiteKnowledge
 
 _USUAL_TABLES = ("participants.tsv", "phenotypes.csv")
@@ -77,6 +77,14 @@ class SiteFiles:
             labels=read_labels(self.labels, ids, sessions).by_subject if self.labels else {},
         )
         return known, warnings
+
+    def with_scanners(
+        self, data: Path, scans: ScanOptions, labelled: "LabelledCohort"
+    ) -> "LabelledCohort":
+        """Name the scanners of a source's subjects: as stated, or else from folders and data."""
+        from fedbold_common.learning.confounding import with_scanners
+
+        return with_scanners(labelled, self.read(data, scans, labelled.cohort, ())[0].scanners)
 
     def _table(self, data: Path, scans: ScanOptions, names: Sequence[str]) -> Path:
         usual = [path for name in _USUAL_TABLES if (path := Path(data, name)).is_file()]

@@ -14,11 +14,10 @@ from fedbold_client.home.outbox import Draft
 from fedbold_client.model_source import open_model
 from fedbold_common.data.cohort import Atlas, Classes, Cohort, LabelledCohort
 from fedbold_common.data.options import LabelOptions, ScanOptions
-from fedbold_common.data.quality import require_distinct
 from fedbold_common.encoder_names import BUILT_IN_ENCODERS
 from fedbold_common.errors import FedboldError
 from fedbold_common.job import Job, SiteData, run_here, unlabelled
-from fedbold_common.learning.guards import require_scans
+from fedbold_common.learning.guards import require_different_people
 from fedbold_common.learning.pretraining import local_pretraining_job
 from fedbold_common.learning.starting_point import StartingPoint, choose_encoder
 from fedbold_common.learning.tasks import LONE_SITE_EPSILON
@@ -152,9 +151,8 @@ def pretrain_at_site(
 
 
 def require_releasable(home: SiteHome, cohort: Cohort) -> None:
-    """Refuse a cohort that is too small for the policy, or that counts one person twice."""
-    require_scans(cohort)
-    require_distinct(cohort)
+    """Refuse a cohort that is too small for the policy, is nonsense, or counts people twice."""
+    require_different_people({"The scans": cohort})
     home.policy.require_cohort_size(len(cohort))
 
 

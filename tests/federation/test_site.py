@@ -184,11 +184,12 @@ def test_one_scan_under_two_ids_is_refused_since_it_would_weigh_double(
     parties, approved_plan, noised
 ):
     site = parties["A"]
-    subjects = site.data.cohort.subjects
+    plan, subjects = approved_plan(noised), site.data.cohort.subjects
     cohort = replace(site.data.cohort, subjects=(*subjects[:-1], replace(subjects[0], id="twin")))
     site.data = replace(site.data, cohort=cohort)
-    site.restart()
-    assert site.ask(approved_plan(noised)) == (Refusal.DATA, b"")
+    assert site.ask(plan) == (Refusal.DATA, b"")
+    with pytest.raises(FedboldError, match="Duplicate scans"):
+        site.restart()
 
 
 def test_only_words_show_that_labels_mean_the_opposite(parties, approved_plan, small_atlas):

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import click
 import typer
 
+from fedbold_client.commands.adapt import table_options
 from fedbold_client.commands.home import confirm_new_ledger, site_home
 from fedbold_client.options import label_options, scan_options, tell_about
+from fedbold_client.site_files import SiteFiles
 from fedbold_common.cli import (
     DataArgument,
     DeviceOption,
@@ -115,13 +117,16 @@ def training_choices(
 
 
 @app.command()
-@option_groups(labels=label_options, choices=training_choices, scans=scan_options)
+@option_groups(
+    labels=label_options, choices=training_choices, scans=scan_options, site_files=table_options
+)
 def train(
     data: DataArgument,
     out: OutOption,
     labels: LabelOptions,
     choices: TrainingChoices,
     scans: ScanOptions,
+    site_files: SiteFiles,
     class_names: Annotated[
         str | None, typer.Option(help="Words for the card, positive first, such as autism,control.")
     ] = None,
@@ -155,6 +160,7 @@ def train(
     with progress_bars() as progress:
         atlas = parent.card.atlas if parent else None
         labelled = label_cohort(read_cohort(data, scans, atlas, progress), labels)
+        labelled = replace(site_files, labels=labels).with_scanners(data, scans, labelled)
         tell_about(labelled.cohort)
         positives = int(labelled.labels.sum())
         tell(f"Training on {positives} positive and {len(labelled.labels) - positives} negative.")

@@ -9,9 +9,10 @@ from fedbold_client.home import SiteHome
 from fedbold_client.home.plans import ServedCohort, ServedLabels
 from fedbold_client.training import require_unseen, trained_here
 from fedbold_common.data.cohort import Atlas, Classes, Cohort, LabelledCohort
-from fedbold_common.data.quality import require_distinct
 from fedbold_common.errors import FedboldError
 from fedbold_common.job import SiteData, unlabelled
+from fedbold_common.learning.confounding import require_unconfounded
+from fedbold_common.learning.guards import require_different_people
 from fedbold_common.learning.validation import subjects_at
 from fedbold_common.models.card import Description
 from fedbold_common.models.class_names import are_reversed
@@ -33,11 +34,14 @@ class DataSource:
         """Read the files now. Return what a screen shows of them, the scans, and labels by id."""
         with refusing(Refusal.DATA):
             cohort = self.read(None)
+            # In the site's own atlas: a check in the plan's would be the coordinator's question.
+            require_different_people({"The scans": cohort})
         served = ServedCohort(subjects=len(cohort), sha256=cohort.sha256)
         if not (with_labels and self.label):
             return served, cohort, {}
         with refusing(Refusal.LABELS):
             found = self.label(cohort)
+            require_unconfounded(found)
         labels = ServedLabels(
             column=self.column,
             classes=found.classes,
@@ -64,7 +68,6 @@ class PlanData:
         self._site = self._identity.public.contributor
         with refusing(Refusal.DATA):
             cohort = source.read(plan.atlas)
-            require_distinct(cohort)
         # This read comes second, so that it sees whatever changed before the first.
         served, shown, self._label_of = source.survey(approved.labels is not None)
         if served != approved:

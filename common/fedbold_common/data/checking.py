@@ -10,6 +10,8 @@ from fedbold_common.data.options import LabelOptions, ScanOptions
 from fedbold_common.data.quality.duplicates import duplicates
 from fedbold_common.data.quality.findings import ModelFacts, fit_warnings
 from fedbold_common.data.quality.outliers import outliers
+from fedbold_common.data.quality.pairs import pair_ids
+from fedbold_common.data.quality.plausibility import implausibility
 from fedbold_common.data.scans import Survey, survey
 from fedbold_common.errors import FedboldError
 from fedbold_common.progress import Progress, silent
@@ -28,6 +30,8 @@ def check_site(
     label_facts = _check_labels(cohort, labels, found) if cohort and labels else None
     if cohort and card:
         found.warnings += fit_warnings(cohort, card)
+    if cohort and (fault := implausibility(cohort)):
+        found.errors.append(fault)
     subjects = cohort.subjects if cohort else ()
     return {
         "subjects": len(subjects),
@@ -41,6 +45,7 @@ def check_site(
         "warnings": found.warnings,
         "exclusions": [asdict(exclusion) for exclusion in found.exclusions],
         "duplicates": duplicates(cohort) if cohort else [],
+        "likely_pairs": pair_ids(cohort) if cohort else [],
         "outliers": outliers(cohort) if cohort else [],
         "passed_over": [
             {"file": str(file), "reason": why} for file, why in found.passed_over.items()
@@ -62,7 +67,7 @@ def check_site(
 
 def _check_labels(cohort: Cohort, options: LabelOptions, found: Survey) -> dict[str, Any] | None:
     try:
-        labels = read_labels(options, cohort.ids)
+        labels = read_labels(options, cohort.ids, cohort.sessions)
         labelled = attach_labels(cohort, labels)
     except FedboldError as error:
         found.errors.append(str(error))

@@ -1,5 +1,6 @@
 """The linear head on an encoder's features: its scores, and how it is fitted with no privacy."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,11 +55,12 @@ def to_deviations(features: np.ndarray, centre: np.ndarray, zero_is_missing: boo
 
 
 def leave_one_out_ridge(
-    kernel: np.ndarray, targets: np.ndarray, penalty: float, intercept_variance: float
+    kernel: np.ndarray, targets: np.ndarray, penalty: float, intercept_variance: float | np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Kernel ridge regression: one coefficient a subject, and their score when left out.
 
-    The intercept is a constant in the kernel, so each left-out fit estimates it afresh.
+    The intercept is a constant in the kernel, so each left-out fit estimates it afresh. A matrix
+    gives groups their own.
     """
     inverse = np.linalg.inv(kernel + intercept_variance + penalty * np.eye(len(kernel)))
     dual = inverse @ targets
@@ -66,14 +68,27 @@ def leave_one_out_ridge(
 
 
 def ridge_head(
-    features: np.ndarray, labels: np.ndarray, penalty: float, zero_is_missing: bool
+    features: np.ndarray,
+    labels: np.ndarray,
+    penalty: float,
+    zero_is_missing: bool,
+    scanners: Sequence[str] = (),
 ) -> Arrays:
-    """A head whose logits are scaled on left-out scores, so that they do not saturate."""
+    """A head whose logits are scaled on left-out scores, so that they do not saturate.
+
+    Features and labels are centred within `scanners`, so their differences teach it nothing.
+    """
     centre = centre_of(features, zero_is_missing)
-    length = max(np.mean([np.linalg.norm(row - centre) for row in features]), 1e-6)
-    rows = to_deviations(features.copy(), centre, zero_is_missing)
+    group = np.unique(scanners or [""] * len(labels), return_inverse=True)[1]
+    rows, targets, length = np.empty_like(features), labels.astype(float), 1e-6
+    for members in (group == each for each in range(group.max() + 1)):
+        own = features[members]
+        own_centre = centre_of(own, zero_is_missing)
+        length += sum(np.linalg.norm(row - own_centre).item() for row in own) / len(features)
+        rows[members] = to_deviations(own, own_centre, zero_is_missing)
+        targets[members] -= targets[members].mean()
     kernel = (rows @ rows.T).astype(float)
-    dual, left_out = leave_one_out_ridge(kernel, labels - labels.mean(), penalty, 1.0)
+    dual, left_out = leave_one_out_ridge(kernel, targets, penalty, group[:, None] == group)
 
     positive, negative = left_out[labels == 1], left_out[labels == 0]
     spread = max(np.sqrt((positive.var(ddof=1) + negative.var(ddof=1)) / 2), 1e-6)

@@ -143,7 +143,8 @@ class Encoder(ABC):
         """Train with no privacy. The result has a head."""
         progress("Training", 0, 1)
         features = self.features(weights, subjects).astype(np.float32, copy=False)
-        head = ridge_head(features, labels, self.settings.ridge_penalty, self.zero_is_missing)
+        penalty = self.settings.ridge_penalty
+        head = ridge_head(features, labels, penalty, self.zero_is_missing, schedule.scanners)
         progress("Training", 1, 1)
         return weights | head
 

@@ -12,3 +12,5 @@ class Schedule:
     recipe: Recipe = "default"
     epochs: int | None = None
     seed: int = 0
+    scanners: tuple[str, ...] = ()
+    """In training, each subject's scanner, within which the classes are to be compared."""

@@ -4,9 +4,12 @@ import numpy as np
 from sklearn.model_selection import StratifiedKFold
 
 from fedbold_common.data.cohort import LabelledCohort
+from fedbold_common.data.quality.pairs import likely_pairs, people
 from fedbold_common.encoders.memo import remember_features
 from fedbold_common.errors import FedboldError
 from fedbold_common.evaluation.metrics import metrics_with_intervals
+from fedbold_common.learning.adaptation.step import sigmoid
+from fedbold_common.learning.confounding import scanners_of, with_scanners
 from fedbold_common.learning.guards import require_different_people
 from fedbold_common.learning.prediction import predict_unadapted
 from fedbold_common.learning.training import TrainingOptions, train
@@ -23,7 +26,7 @@ def cross_validate(
     progress: Progress = silent,
     site: Contributor | None = None,
 ) -> dict[str, object]:
-    """Metrics before any adaptation. Folds hold whole subjects, with all of their runs.
+    """Metrics before any adaptation. Folds hold whole people, with all of their scans.
 
     The folds' models are thrown away and the metrics carry no noise, so they must stay at the site.
 
@@ -48,11 +51,26 @@ def cross_validate(
         raise FedboldError(
             f"Cross-validation needs {FOLDS} subjects of each class. Leave out `cross_validate`."
         )
-    probability = np.empty(len(labelled.labels))
-    folds = StratifiedKFold(FOLDS, shuffle=True, random_state=options.seed)
-    for done, (kept, held_out) in enumerate(folds.split(probability, labelled.labels), 1):
+    labelled, logits = with_scanners(labelled), np.empty(len(labelled.labels))
+    fold = _folds(labelled, options.seed)
+    for done in range(1, FOLDS + 1):
+        kept, held_out = np.flatnonzero(fold != done), np.flatnonzero(fold == done)
         model = train(labelled.take(kept), options, site=site)
         answers = predict_unadapted(model, labelled.cohort.take(held_out), options.device)
-        probability[held_out] = answers.probability
+        logits[held_out] = answers.score
         progress("Cross-validating", done, FOLDS)
+    # A scanner's own offset would count as accuracy wherever it has more patients.
+    scanner = np.unique(scanners_of(labelled), return_inverse=True)[1]
+    logits += logits.mean() - (np.bincount(scanner, logits) / np.bincount(scanner))[scanner]
+    probability = sigmoid(logits)
     return dict(metrics_with_intervals(labelled.labels, probability, probability >= 0.5))
+
+
+def _folds(labelled: LabelledCohort, seed: int) -> np.ndarray:
+    """Each subject's fold, from 1. Likely visits of one person share theirs."""
+    person = people(len(labelled.labels), likely_pairs(labelled.cohort.subjects))
+    firsts, fold = np.unique(person), np.zeros(len(person), int)
+    folds = StratifiedKFold(FOLDS, shuffle=True, random_state=seed)
+    for number, (_, held_out) in enumerate(folds.split(firsts, labelled.labels[firsts]), 1):
+        fold[firsts[held_out]] = number
+    return fold[person]

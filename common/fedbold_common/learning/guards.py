@@ -1,14 +1,21 @@
 """What each stage requires of a cohort, however it was built."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
 
+from fedbold_common.arrays import Arrays
 from fedbold_common.data.atlases import require_same_atlas
 from fedbold_common.data.cohort import Cohort, Subject
+from fedbold_common.data.messages import about
 from fedbold_common.data.quality.duplicates import duplicates, require_distinct
+from fedbold_common.data.quality.pairs import likely_pairs, require_few_pairs
+from fedbold_common.data.quality.plausibility import require_plausible, unlike_model
+from fedbold_common.encoders.interface import Encoder
+from fedbold_common.encoders.networks import NetworkEncoder
 from fedbold_common.errors import FedboldError
 
 MIN_TO_ADAPT = 5
@@ -37,7 +44,7 @@ def require_scans(cohort: Cohort) -> None:
 
 
 def require_different_people(sites: Mapping[str, Cohort]) -> None:
-    """Refuse sites that cannot learn together, or that count one scan twice.
+    """Refuse sites that cannot learn together, that hold nonsense, or that count people twice.
 
     A person who is in a sum twice has less privacy than its epsilon says. Sites may reuse ids.
     """
@@ -47,12 +54,16 @@ def require_different_people(sites: Mapping[str, Cohort]) -> None:
     for name, cohort in sites.items():
         require_scans(cohort)
         require_same_atlas(cohort.atlas, first.atlas, name)
+        with about(name) if len(sites) > 1 else nullcontext():
+            require_plausible(cohort)
     everyone = tuple(
         replace(subject, id=f"{subject.id} of {name}") if len(sites) > 1 else subject
         for name, cohort in sites.items()
         for subject in cohort.subjects
     )
     require_distinct(Cohort(everyone, first.atlas))
+    pairs = likely_pairs(*(each.subjects for each in sites.values()))
+    require_few_pairs([each.id for each in everyone], pairs)
 
 
 def require_enough_to_adapt(cohort: Cohort) -> None:
@@ -65,6 +76,22 @@ def require_enough_to_adapt(cohort: Cohort) -> None:
             f"Adaptation needs at least {MIN_TO_ADAPT} subjects, and has {different}{copies}. "
             "Adapt on more scans from the same scanner, then give these to `predict`."
         )
+
+
+def check_fit_to_model(cohort: Cohort, encoder: Encoder, weights: Arrays) -> list[str]:
+    """Refuse nonsense, and regions in another order than a model's. Returns lesser findings."""
+    require_plausible(cohort)
+    mean = encoder.mean_connectivity(weights) if isinstance(encoder, NetworkEncoder) else None
+    finding, is_certain = unlike_model(cohort, mean) or ("", False)
+    if is_certain:
+        raise FedboldError(finding)
+    return [finding] if finding else []
+
+
+def require_counted_once(cohort: Cohort, ids: Container[str]) -> None:
+    """Refuse `ids` if more than a few of them are later visits of the others."""
+    chosen = cohort.take(place for place, each in enumerate(cohort.ids) if each in ids)
+    require_few_pairs(chosen.ids, likely_pairs(chosen.subjects))
 
 
 def _fault(subject: Subject, regions: int) -> str | None:

@@ -7,6 +7,9 @@ import numpy as np
 from pydantic import JsonValue
 
 from fedbold_common.data.cohort import LabelledCohort
+from fedbold_common.encoders.connectome.encoder import REFERENCE, ConnectomeEncoder
+from fedbold_common.encoders.head import centre_of
+from fedbold_common.encoders.interface import Encoder
 from fedbold_common.encoders.lookup import (
     default_encoder,
     encoder_type,
@@ -20,6 +23,7 @@ from fedbold_common.encoders.schedule import Schedule
 from fedbold_common.errors import FedboldError
 from fedbold_common.job import labelled as require_labels
 from fedbold_common.job import run_here
+from fedbold_common.learning.confounding import at_their_sites, require_unconfounded, scanners_of
 from fedbold_common.learning.evidence import exact_evidence, usual_separation
 from fedbold_common.learning.guards import require_different_people
 from fedbold_common.learning.head_features import feature_length
@@ -191,6 +195,7 @@ def _train(
     if options.private or options.continues:
         return run_here(training_job(cohorts, sites, options), cohorts, progress)
     _require_both_classes(cohorts)
+    cohorts = _unconfounded(cohorts, sites, options)
     model = _train_fully(_pool(cohorts), sites, options, progress)
     if len(cohorts) == 1:
         return model
@@ -202,6 +207,18 @@ def _train(
     from fedbold_common.learning.left_out_sites import validate_by_leaving_out
 
     return validate_by_leaving_out(model, cohorts, train_on, options.device, progress)
+
+
+def _unconfounded(
+    cohorts: Sequence[LabelledCohort], sites: Sequence[Contributor], options: TrainingOptions
+) -> list[LabelledCohort]:
+    """Return the cohorts with their scanners named, unless those would give the labels away."""
+    named = at_their_sites(cohorts, [each.name for each in sites])
+    # Only the usual head is fitted within scanners.
+    has_own_fit = encoder_type(options.encoder_name).fit is not Encoder.fit
+    centred = not (options.private or options.continues or has_own_fit)
+    require_unconfounded(*named, centred=centred)
+    return named
 
 
 def _require_both_classes(cohorts: Sequence[LabelledCohort]) -> None:
@@ -219,6 +236,7 @@ def training_job(
 ) -> TrainJob:
     """Return the job that private or continued training runs, which knows what it will spend."""
     _require_both_classes(cohorts)
+    _unconfounded(cohorts, sites, options)
     parent, colluding = options.parent and options.parent.card, 1 if len(cohorts) > 1 else None
     usual = default_epsilon(len(cohorts), parent is not None)
     terms = model_terms(options.epsilon, usual, options.delta, colluding, parent)
@@ -236,6 +254,7 @@ def training_job(
     return TrainJob(card, options.seed, options.parent, options.device)
 
 
+@remember_features()
 def _train_fully(
     labelled: LabelledCohort,
     sites: Sequence[Contributor],
@@ -257,7 +276,10 @@ def _train_fully(
         encoder, start = public_start(encoder, cohort, options.seed)
     else:
         start = encoder.initial_weights(options.seed)
-    schedule = Schedule(options.recipe, options.epochs, options.seed)
+        if isinstance(encoder, ConnectomeEncoder):
+            # A target's regions are checked against this mean.
+            start[REFERENCE] = centre_of(encoder.connectivity(cohort.subjects), True)
+    schedule = Schedule(options.recipe, options.epochs, options.seed, tuple(scanners_of(labelled)))
     card = Card(
         kind="source",
         encoder=name,
@@ -288,4 +310,7 @@ def _pool(cohorts: Sequence[LabelledCohort]) -> LabelledCohort:
         return first
     subjects = tuple(subject for each in cohorts for subject in each.cohort.subjects)
     pooled = replace(first.cohort, subjects=subjects, repetition_time=None, preprocessing=None)
-    return LabelledCohort(pooled, np.concatenate([each.labels for each in cohorts]), first.classes)
+    labels = np.concatenate([each.labels for each in cohorts])
+    return LabelledCohort(
+        pooled, labels, first.classes, np.concatenate([*map(scanners_of, cohorts)])
+    )

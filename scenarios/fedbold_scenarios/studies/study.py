@@ -37,6 +37,7 @@ CHECKS = {
     "controls": "calls:controls",
     "labels": "calls:labels",
     "scanners": "scanners:scanners",
+    "guards": "guards:guards",
     "audit": "models:audit",
     "validation": "models:validation",
     "same-people": "models:same_people",

@@ -11,6 +11,7 @@ from fedbold_common.data.messages import counted, some
 from fedbold_common.data.preprocessing import same_preprocessing
 from fedbold_common.data.quality.duplicates import duplicate_message, duplicates
 from fedbold_common.data.quality.outliers import outliers
+from fedbold_common.data.quality.pairs import pair_warnings
 from fedbold_common.data.tables.ids import id_key, id_number
 
 SHORT_SCAN = 100
@@ -42,8 +43,8 @@ def cohort_warnings(cohort: Cohort) -> list[str]:
         for what, names in findings.items()
         if names
     ]
-    if pairs := duplicates(cohort):
-        warnings.insert(0, duplicate_message(pairs))
+    copies = duplicates(cohort)
+    warnings[:0] = [duplicate_message(copies)] if copies else pair_warnings(cohort)
     if doubt := _atlas_doubt(cohort.atlas):
         warnings.append(doubt)
     return warnings

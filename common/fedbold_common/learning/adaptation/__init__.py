@@ -15,10 +15,18 @@ from fedbold_common.learning.adaptation.frozen import AdaptedSite, FrozenSite
 from fedbold_common.learning.adaptation.networks import networks_of
 from fedbold_common.learning.adaptation.options import AdaptOptions, SiteKnowledge
 from fedbold_common.learning.adaptation.pipeline import Pipeline, Predictions, checked_encoder
-from fedbold_common.learning.adaptation.scanners import check_for_hidden_split, find_scanners
+from fedbold_common.learning.adaptation.scanners import (
+    check_for_hidden_split,
+    check_known_subjects,
+    find_scanners,
+)
 from fedbold_common.learning.adaptation.signatures import scan_signatures
 from fedbold_common.learning.adaptation.step import Target, finite, sigmoid
-from fedbold_common.learning.guards import require_enough_to_adapt
+from fedbold_common.learning.guards import (
+    check_fit_to_model,
+    require_counted_once,
+    require_enough_to_adapt,
+)
 from fedbold_common.models.model_file import Model
 from fedbold_common.progress import Progress, silent
 
@@ -80,6 +88,7 @@ def adapt(
     require_enough_to_adapt(cohort)
     known.require_subjects(cohort.ids)
     encoder = checked_encoder(source, "source", cohort, options.device)
+    require_counted_once(cohort, {*known.labels, *known.controls})
     recipe = options.recipe or source.card.recipe
     require_recipe(source.card.encoder, recipe)
     options = replace(options, recipe=recipe)
@@ -103,6 +112,10 @@ def adapt(
             checkpoint=_own_checkpoint(checkpoint, number),
             progress=progress,
         )
+        targets[name].warnings += [
+            *check_fit_to_model(targets[name].cohort, encoder, source.weights),
+            *check_known_subjects(targets[name], before[places]),
+        ]
         pipelines[name].prepare(targets[name])
     for name, target in targets.items():
         pipelines[name].fit_transform(target)

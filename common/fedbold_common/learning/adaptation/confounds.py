@@ -13,6 +13,7 @@ from fedbold_common.evaluation.covariates import Covariate, cell_key, parse_cell
 from fedbold_common.learning.adaptation.motion import MotionIndex, MotionReadings
 from fedbold_common.learning.adaptation.options import MOTION, Covariates
 from fedbold_common.learning.adaptation.step import Batch, Step, Target
+from fedbold_common.learning.adaptation.units import check_units
 from fedbold_common.records import Record
 from fedbold_common.resources import in_threads
 
@@ -124,7 +125,16 @@ class RemoveConfounds(Step):
         self.arrays["coefficients"] = regression_solver(design).astype(np.float32) @ target.branches
         target.done(f"removal of {', '.join(self.confounds.names)}")
 
+    def fit_transform(self, target: Target) -> None:
+        """The scans that set the units cannot have changed them."""
+        self.fit(target)
+        self._remove(target)
+
     def transform(self, batch: Batch) -> None:
+        check_units(batch, self.confounds.motion)
+        self._remove(batch)
+
+    def _remove(self, batch: Batch) -> None:
         confounds, ids, columns = self.confounds, batch.cohort.ids, batch.known.covariates
         batch.design = confounds.design(ids, batch.motion, columns)
         batch.answers["motion_percentile"] = confounds.motion.percentile(batch.motion)

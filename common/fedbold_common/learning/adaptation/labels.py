@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fedbold_common.data.quality.pairs import likely_pairs, people
 from fedbold_common.evaluation.metrics import MIN_CLASS_SIZE, auc_difference
 from fedbold_common.learning.adaptation.step import Batch, Step, Target
 from fedbold_common.learning.evidence import separation_of, usual_separation
@@ -25,6 +26,8 @@ class KnownLabels:
 
     places: np.ndarray
     values: np.ndarray
+    people: np.ndarray
+    """Whose each label is. Two visits of one person have the same number."""
     separation: float
 
     @classmethod
@@ -34,14 +37,22 @@ class KnownLabels:
         separation = usual_separation(target.head_noise, target.encoder.settings)
         if auc := target.options.expected_auc:
             separation = separation_of(auc)
-        return cls(places, np.array([labels[ids[place]] for place in places], int), separation)
+        pairs = likely_pairs(target.cohort.subjects) if len(places) else []
+        values = np.array([labels[ids[place]] for place in places], int)
+        return cls(places, values, people(len(ids), pairs)[places], separation)
 
     def folds(self) -> list[tuple["KnownLabels", np.ndarray]]:
         """The labels kept, and the places held out. Each fold has its share of both classes."""
-        fold = np.argsort(np.argsort(self.values, kind="stable")) % _FOLDS
+        _, first, person = np.unique(self.people, return_index=True, return_inverse=True)
+        fold = (np.argsort(np.argsort(self.values[first], kind="stable")) % _FOLDS)[person]
         return [
             (
-                KnownLabels(self.places[fold != each], self.values[fold != each], self.separation),
+                KnownLabels(
+                    self.places[fold != each],
+                    self.values[fold != each],
+                    self.people[fold != each],
+                    self.separation,
+                ),
                 self.places[fold == each],
             )
             for each in np.unique(fold)

@@ -2,16 +2,18 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from fedbold_common.data.cohort import Cohort, Subject
 from fedbold_common.data.messages import counted, some
 from fedbold_common.data.quality.outliers import OutlierRule
+from fedbold_common.data.quality.pairs import first_visits
 from fedbold_common.errors import FedboldError
 from fedbold_common.evaluation.covariates import cell_key
 from fedbold_common.learning.adaptation import signatures as compare
+from fedbold_common.learning.adaptation.contrast import Contrast, common_length, cut
 from fedbold_common.learning.adaptation.step import Batch, Step, Target
 from fedbold_common.learning.guards import MIN_TO_ADAPT
 
@@ -19,7 +21,7 @@ SOLE = ""
 """The name of the only scanner."""
 
 # Thresholds of `signatures.separation`.
-_FOLDERS_DIFFER, _PROTOCOLS_DIFFER = 2.8, 1.5
+_FOLDERS_DIFFER = 2.8
 _DRIFTED = 3.1
 _HIDDEN_SPLIT = 5.0
 """Higher than the others, because a split that is searched for looks clearer than it is."""
@@ -31,7 +33,8 @@ _MAX_UNUSUAL_SHARE = 0.3
 
 _DIAGNOSIS = re.compile(
     "(?:asd|autism|autistic|adhd|mdd|depress(?:ion|ed)|scz|sz|schizophrenia|mci|patients?|cases?|"
-    "controls?|ctrl|healthy|hcs?|td|tdc|positives?|negatives?)+(?:group)?",
+    "controls?|ctrl|healthy|hcs?|td|tdc|positives?|negatives?|"
+    "young(?:er)?|old(?:er)?|elderly|children|adults?|(?:fe)?males?|(?:wo)?men)+(?:group)?",
     re.IGNORECASE,
 )
 _NO_SCANNER = re.compile(
@@ -40,6 +43,8 @@ _NO_SCANNER = re.compile(
 _NAMES_A_SCANNER = re.compile(r"(?:site|scanner)(?!s$).+", re.IGNORECASE)
 
 Place = tuple[str, ...]
+AreClasses = Callable[[Contrast, np.ndarray, np.ndarray], bool]
+"""Whether two groups are the classes, from their contrast, their places and the first's mask."""
 
 
 def find_scanners(
@@ -49,9 +54,11 @@ def find_scanners(
 
     `rows` are their signatures, and `source_scores` an unadapted classifier's scores.
     """
-    found = (
-        _by_folder(cohort, rows, source_scores) if stated is None else _as_stated(cohort, stated)
-    )
+
+    def are_classes(found: Contrast, both: np.ndarray, inside: np.ndarray) -> bool:
+        return found.is_explained_by(source_scores[both], inside)
+
+    found = by_folder(cohort, rows, are_classes) if stated is None else as_stated(cohort, stated)
     for name, members in found.items():
         if len(members) < MIN_TO_ADAPT and len(found) > 1:
             raise FedboldError(
@@ -62,7 +69,8 @@ def find_scanners(
     return {name: np.sort(found[name]) for name in sorted(found)}
 
 
-def _as_stated(cohort: Cohort, stated: Mapping[str, str]) -> dict[str, list[int]]:
+def as_stated(cohort: Cohort, stated: Mapping[str, str]) -> dict[str, list[int]]:
+    """The places of each scanner's subjects, however its name is spelt."""
     if unknown := [each for each in cohort.ids if each not in stated]:
         raise FedboldError(
             f"No scanner is given for {some(unknown)}. Fill it in, or leave them out with "
@@ -76,7 +84,7 @@ def _as_stated(cohort: Cohort, stated: Mapping[str, str]) -> dict[str, list[int]
     return members
 
 
-def _by_folder(cohort: Cohort, rows: np.ndarray, source_scores: np.ndarray) -> dict[str, list[int]]:
+def by_folder(cohort: Cohort, rows: np.ndarray, are_classes: AreClasses) -> dict[str, list[int]]:
     """Largest first, a folder joins the scanner that it cannot be told from, or starts its own."""
     places = _places(cohort.subjects)
     folders = defaultdict(list)
@@ -85,7 +93,7 @@ def _by_folder(cohort: Cohort, rows: np.ndarray, source_scores: np.ndarray) -> d
     scanners: list[list[int]] = []
     for place, members in sorted(folders.items(), key=lambda item: (-len(item[1]), item[0])):
         alike = [each for each in scanners if _stated_site(places[each[0]]) == _stated_site(place)]
-        margins = [_margin(cohort, rows, source_scores, each, members) for each in alike]
+        margins = [_margin(cohort, rows, are_classes, each, members) for each in alike]
         if margins and (min(margins) < 0 or len(members) < 3):
             alike[int(np.argmin(margins))].extend(members)
         else:
@@ -118,34 +126,16 @@ def _stated_site(place: Place) -> Place:
 
 
 def _margin(
-    cohort: Cohort, rows: np.ndarray, source_scores: np.ndarray, first: list[int], second: list[int]
+    cohort: Cohort, rows: np.ndarray, are_classes: AreClasses, first: list[int], second: list[int]
 ) -> float:
     """Above 0 where two groups come from different scanners."""
-    ours, theirs, both = rows[first], rows[second], first + second
-    separation = compare.separation(ours, theirs)
-    margin = separation - compare.chance_allowance(ours, theirs)
-    protocols = {_protocol(cohort.take(group)) for group in (first, second)}
-    if len(protocols) == 2 and None not in protocols:
-        return margin - _PROTOCOLS_DIFFER
-    if margin > _FOLDERS_DIFFER and _are_classes(
-        source_scores[both], np.isin(both, first), separation
-    ):
+    found = Contrast.of(cohort, rows, np.array(first), np.array(second))
+    if found.other_acquisition:
+        return found.margin
+    both = np.array(first + second)
+    if found.margin > _FOLDERS_DIFFER and are_classes(found, both, np.isin(both, first)):
         return -1e-9
-    return margin - _FOLDERS_DIFFER
-
-
-def _are_classes(source_scores: np.ndarray, inside: np.ndarray, separation: float) -> bool:
-    """Whether the source model tells two groups apart nearly as well as any classifier can."""
-    return abs(compare.cohens_d(source_scores, inside)) > separation / 2
-
-
-def _protocol(cohort: Cohort) -> tuple[int, float | None] | None:
-    """The length of a run and the repetition time, if most of the subjects share them."""
-    protocol, count = Counter(
-        ((each.time_points + each.censored_points) // len(each.runs), each.repetition_time)
-        for each in cohort.subjects
-    ).most_common(1)[0]
-    return protocol if 2 * count > len(cohort) else None
+    return found.margin - _FOLDERS_DIFFER
 
 
 def _name(places: Sequence[Place], members: Sequence[int]) -> str:
@@ -156,17 +146,38 @@ def _name(places: Sequence[Place], members: Sequence[int]) -> str:
     return shared[0] if shared else " + ".join("/".join(place) or "." for place in own)
 
 
+def hidden_split(cohort: Cohort, rows: np.ndarray) -> tuple[Contrast, np.ndarray] | None:
+    """Two groups that differ as scanners do, and not in length alone: how, and one of them."""
+    if (inside := _clear_split(rows)) is None:
+        return None
+    # Second visits, and scans of another length, would each make a split of their own.
+    firsts = first_visits(cohort.subjects)
+    length = common_length(
+        *(cohort.take(np.flatnonzero(each)).subjects for each in (inside, ~inside))
+    )
+    if length or len(firsts) < len(cohort):
+        alike = compare.scan_signatures(cut(cohort.subjects, length)) if length else rows
+        if (inside := _clear_split(alike[firsts])) is None:
+            return None
+        inside = compare.nearest_group(alike, [alike[firsts[~inside]], alike[firsts[inside]]]) == 1
+    return Contrast.of(cohort, rows, np.flatnonzero(inside), np.flatnonzero(~inside)), inside
+
+
+def _clear_split(rows: np.ndarray) -> np.ndarray | None:
+    separation, inside = compare.clearest_split(rows, MIN_TO_ADAPT)
+    groups = np.flatnonzero(inside), np.flatnonzero(~inside)
+    is_clear = separation and separation > _HIDDEN_SPLIT + compare.chance_allowance(*groups)
+    return inside if is_clear else None
+
+
 def check_for_hidden_split(
     cohort: Cohort, rows: np.ndarray, scores: np.ndarray, source_scores: np.ndarray
 ) -> list[str]:
     """Refuse scans that fall into two groups which the scores follow. Returns lesser findings."""
-    ids = np.array(cohort.ids)
-    separation, inside = compare.clearest_split(rows, MIN_TO_ADAPT)
-    if not separation or separation < _HIDDEN_SPLIT + compare.chance_allowance(
-        ids[inside], ids[~inside]
-    ):
+    if (split := hidden_split(cohort, rows)) is None:
         return []
-    if _are_classes(source_scores, inside, separation):
+    (found, inside), ids = split, np.array(cohort.ids)
+    if not found.other_acquisition and found.is_explained_by(source_scores, inside):
         return []
     groups = " and ".join(
         f"{counted(len(each), 'subject')} ({some(each, 3)})" for each in (ids[inside], ids[~inside])
@@ -181,6 +192,37 @@ def check_for_hidden_split(
         )
     effect = "The scores differ between them" if drives else "The scores hardly follow it"
     return [f"{finding} {effect}. If they are two scanners, say so with --scanner-column."]
+
+
+def check_known_subjects(target: Target, source_scores: np.ndarray) -> list[str]:
+    """Refuse controls or labels that come from another scanner than the scans that they judge.
+
+    An operator who has named the scanners is only warned.
+    """
+    labels = np.array([target.known.labels.get(each, -1) for each in target.cohort.ids])
+    warnings = []
+    for whom, others, first, second in (
+        ("The known controls", "the other scans", target.is_control, ~target.is_control),
+        ("The labelled subjects", "the other scans", labels >= 0, labels < 0),
+        ("The labelled patients", "the labelled controls", labels == 1, labels == 0),
+    ):
+        if min(first.sum(), second.sum()) < MIN_TO_ADAPT:
+            continue
+        found = Contrast.of(target.cohort, target.signatures, *map(np.flatnonzero, (first, second)))
+        finding = f"{whom} differ from {others} as another scanner's would"
+        if found.are_scanners and target.known.scanners is None:
+            raise FedboldError(
+                f"{finding}, so the calls would be wrong. Use subjects who were scanned and "
+                "preprocessed like the rest, or give `prevalence` alone. If they were, add "
+                "`one_scanner`."
+            )
+        both = first | second
+        is_doubtful = found.margin > _FOLDERS_DIFFER
+        if found.are_scanners or (
+            is_doubtful and not found.is_explained_by(source_scores[both], first[both])
+        ):
+            warnings.append(f"{finding}. If they are another scanner's, the calls are wrong.")
+    return warnings
 
 
 def assign_scanners(
