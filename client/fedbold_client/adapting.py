@@ -13,7 +13,13 @@ from fedbold_client.evaluation import with_evaluation
 from fedbold_client.home import SiteHome
 from fedbold_client.model_source import find_model
 from fedbold_client.origin import Origin
-from fedbold_client.predictions import PAIR_SEPARATOR, REMAINDER, SubjectTable, read_predictions
+from fedbold_client.predictions import (
+    PAIR_SEPARATOR,
+    REMAINDER,
+    SubjectTable,
+    list_stable,
+    read_predictions,
+)
 from fedbold_client.report import write_report
 from fedbold_client.run_folder import (
     ADAPTED_MODEL,
@@ -27,13 +33,21 @@ from fedbold_client.run_folder import (
 )
 from fedbold_client.site_files import SiteFiles
 from fedbold_client.trust import TrustedRegistry
+from fedbold_client.visits import (
+    describe_changes,
+    join_visits,
+    known_of_later,
+    predict_visits,
+    visit_columns,
+    with_later_visits,
+)
 from fedbold_common import files
 from fedbold_common.arrays import Checkpoint
 from fedbold_common.data.cohort import Cohort
 from fedbold_common.data.labels import read_labels
 from fedbold_common.data.options import ScanOptions
 from fedbold_common.data.quality.findings import fit_warnings
-from fedbold_common.data.scans import read_cohort
+from fedbold_common.data.visits import EACH, read_visits
 from fedbold_common.encoders.lookup import encoder_of
 from fedbold_common.errors import FedboldError
 from fedbold_common.learning.adaptation import (
@@ -45,7 +59,7 @@ from fedbold_common.learning.adaptation import (
 from fedbold_common.learning.adaptation.frozen import FrozenSite, Scanner
 from fedbold_common.learning.adaptation.motion import percentiles
 from fedbold_common.learning.adaptation.pipeline import require_kind
-from fedbold_common.learning.prediction import Predictions, predict
+from fedbold_common.learning.prediction import Predictions
 from fedbold_common.models.card import Card
 from fedbold_common.models.model_file import Model
 from fedbold_common.progress import Progress, silent
@@ -82,12 +96,16 @@ def adapt_site(
         options = replace(options, device=encoder.device)
         # MFE's three branches, and their mean.
         edge_copies = 4 if encoder.features_are_edges else 0
-        cohort = read_cohort(data, scans, card.atlas, progress, edge_copies)
+        # One person is one subject, so only first visits are adapted on.
+        cohort, *later = read_visits(data, scans, card.atlas, progress, edge_copies)
         known, warnings = site_files.read(data, scans, cohort, options.adjust)
         checkpoint = Checkpoint(unfinished / _job_digest(origin.sha256, options, cohort, known))
         result = adapt(model, cohort, options, progress, checkpoint, known=known)
-    cohort = replace(cohort, warnings=(*cohort.warnings, *warnings))
-    run = adaptation_run(origin, cohort, result, options, known, home=Path(home), scans=scans)
+        cohort = rows = replace(cohort, warnings=(*cohort.warnings, *warnings))
+        if later:
+            told = [known_of_later(site_files, data, scans, each, options.adjust) for each in later]
+            rows, result = with_later_visits(model, result, [cohort, *later], told, options.device)
+    run = adaptation_run(origin, rows, result, options, known, home=Path(home), scans=scans)
     if table := site_files.labels:
         run = with_evaluation(run, read_labels(table, cohort.ids, cohort.sessions), table.column)
     write_run(out, run, result.model)
@@ -120,14 +138,15 @@ def predict_site(
         raise FedboldError(f"{path} has changed since the run. Adapt again.")
     origin = earlier.model.model_copy(update={"notice": _check_withdrawal(earlier, model, home)})
 
-    cohort = _within_own_folder(read_cohort(data, scans, model.card.atlas, progress), data)
+    visits = read_visits(data, scans, model.card.atlas, progress)
+    visits = [_within_own_folder(each, data) for each in visits]
     confounds = FrozenSite.load(model.weights).about.scanners[0].confounds
     if confounds and confounds.motion.displacements:
-        _require_same_motion(earlier, scans, cohort)
+        _require_same_motion(earlier, scans, visits[0])
     adjust = [column.name for column in confounds.columns] if confounds else []
-    known, _ = (site_files or SiteFiles()).read(data, scans, cohort, adjust)
+    told = [(site_files or SiteFiles()).read(data, scans, each, adjust)[0] for each in visits]
     with SiteHome(home).plugins():
-        answers = predict(model, cohort, device, known=known)
+        cohort, answers = join_visits(visits, predict_visits(model, visits, told, device))
     if answers.percentile is None:
         # A model of format 1 does not hold its subjects' scores, but its run folder does.
         among = np.array(read_predictions(run)["probability"])
@@ -201,10 +220,18 @@ def _run(
     columns |= {"subject": cohort.ids, "runs": [len(each.runs) for each in cohort.subjects]}
     for name in ("time_points", "censored_points", "lost_regions", "mean_fd"):
         columns[name] = [getattr(each, name) for each in cohort.subjects]
+    if summary.scan_options.get("session") == EACH:
+        columns |= visit_columns(cohort, answers, adapted, columns.get("known", ()))
+        notes = (*summary.notes, describe_changes(columns["beyond_repeat"]))
+        summary = summary.model_copy(update={"notes": notes})
     contributions = {}
     if answers.contributions is not None:
         names = [*map(PAIR_SEPARATOR.join, answers.network_pairs), REMAINDER]
         contributions = dict(zip(names, answers.contributions.T.astype(float), strict=True))
+        if answers.stable is not None:
+            columns["stable_connections"] = list_stable(
+                names, answers.contributions, answers.stable
+            )
     exact = answers.exact_contributions
     details = details.model_copy(
         update={"networks": answers.networks, "exact_contributions": exact}
@@ -252,7 +279,7 @@ def _about_scans(
 ) -> dict[str, Any]:
     return {
         "scan_options": _as_json(scans) if scans else {},
-        "subjects": len(cohort),
+        "subjects": len({*cohort.ids}),
         "regions": cohort.atlas.size,
         "exclusions": cohort.exclusions,
         "warnings": (*cohort.warnings, *fit_warnings(cohort, card), *answers.warnings),

@@ -39,6 +39,10 @@ def evaluate_run(folder: Path, options: LabelOptions, covariates: Sequence[str] 
     table = run.table if run else SubjectTable.from_columns(compared)
     chosen = run.summary.scan_options.get("session") if run else None
     sessions = dict.fromkeys(table.subject.tolist(), str(chosen).split(",") if chosen else ())
+    if table.session is not None:
+        # A subject is scored at their first visit, which is the last to be entered here.
+        visits = zip(table.subject[::-1].tolist(), table.session[::-1].tolist(), strict=True)
+        sessions |= {subject: [session] * bool(session) for subject, session in visits}
     labels = read_labels(options, list(sessions), sessions)
     ids = table.labelled(labels.by_subject)[0].subject.tolist()
     cells = read_columns(options.table, covariates, ids, options.id_column, sessions)

@@ -29,7 +29,10 @@ def scan_options(
         Option(help="The label image, in MNI space, of an atlas that fedbold does not know."),
     ] = None,
     scan_task: Annotated[str | None, Option("--task", help="The BIDS task to read.")] = None,
-    session: Annotated[str | None, Option(help="The BIDS session to read.")] = None,
+    session: Annotated[
+        str | None,
+        Option(help="The BIDS session to read. In adapt and predict, `each` gives a row a visit."),
+    ] = None,
     variant: Annotated[str | None, Option(help="The denoising variant to read.")] = None,
     pattern: Annotated[
         str | None, Option(help="Read only files that match, such as '*_rois_aal.1D'.")

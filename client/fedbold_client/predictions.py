@@ -18,7 +18,10 @@ CONTRIBUTIONS = "contributions"
 PAIR_SEPARATOR = " \N{EN DASH} "
 """It stands between the two networks that name a column of contributions."""
 REMAINDER = "remainder"
+LIST_SEPARATOR, NO_PAIR = "; ", "none"
+"""In `stable_connections`, which lists columns of the contributions."""
 
+_WITH_GAPS = ("mean_fd", "change")
 _BLANKS = (
     dict.fromkeys(("reason", "scanner", "known"), "")
     | dict.fromkeys(("runs", "time_points", "censored_points", "lost_regions"), 0)
@@ -30,7 +33,8 @@ _BLANKS = (
 class SubjectTable:
     """The columns of `predictions.csv`, in its order, on which scripts may depend.
 
-    A figure that the run does not give is None, and a `mean_fd` that was not measured is NaN.
+    A figure that the run does not give is None, and an unknown `mean_fd` or `change` is NaN.
+    With `session`, a subject has a row for each visit, the first one first.
     """
 
     subject: np.ndarray
@@ -53,6 +57,10 @@ class SubjectTable:
     scanner: np.ndarray
     motion_percentile: np.ndarray | None
     known: np.ndarray
+    stable_connections: np.ndarray | None
+    session: np.ndarray | None
+    change: np.ndarray | None
+    beyond_repeat: np.ndarray | None
     score_is_derived: bool = False
     """Release 0.1 and `compare` store no score, so the log-odds stand in for it."""
 
@@ -64,7 +72,7 @@ class SubjectTable:
         for name in _COLUMNS:
             values = _plain(columns.get(name))
             if any(each is not None for each in values):
-                arrays[name] = np.array(values, float if name == "mean_fd" else None)
+                arrays[name] = np.array(values, float if name in _WITH_GAPS else None)
             else:
                 arrays[name] = np.full(size, _BLANKS[name]) if name in _BLANKS else None
         if derived := arrays["score"] is None:
@@ -74,7 +82,10 @@ class SubjectTable:
 
     def to_columns(self) -> dict[str, list[Any]]:
         columns = {name: _plain(getattr(self, name)) or [None] * len(self) for name in _COLUMNS}
-        columns["mean_fd"] = [None if np.isnan(each) else each for each in columns["mean_fd"]]
+        for name in _WITH_GAPS:
+            columns[name] = [None if each != each else each for each in columns[name]]
+        if self.session is None:
+            del columns["session"], columns["change"], columns["beyond_repeat"]
         if self.source_probability is None:  # These two belong to `adapt`, and not to `predict`.
             del columns["source_probability"], columns["known"]
         return columns
@@ -83,8 +94,9 @@ class SubjectTable:
         return len(self.subject)
 
     def labelled(self, labels: Mapping[str, int]) -> tuple[Self, np.ndarray]:
-        """The rows of the subjects who have a label, and those labels."""
-        rows = [row for row, subject in enumerate(self.subject) if subject in labels]
+        """The rows of the subjects who have a label, at their first visit, and those labels."""
+        firsts = np.sort(np.unique(self.subject, return_index=True)[1])
+        rows = [row for row in firsts if self.subject[row] in labels]
         kept: dict[str, Any] = {
             name: each[rows] for name, each in vars(self).items() if isinstance(each, np.ndarray)
         }
@@ -92,6 +104,15 @@ class SubjectTable:
 
 
 _COLUMNS = [field.name for field in fields(SubjectTable) if field.name != "score_is_derived"]
+
+
+def list_stable(names: Sequence[str], contributions: np.ndarray, stable: np.ndarray) -> list[str]:
+    """For each subject, the names of the pairs that hold in both halves, the largest first."""
+    order = np.argsort(-np.abs(contributions[:, : stable.shape[1]]), kind="stable")
+    return [
+        LIST_SEPARATOR.join(names[pair] for pair in pairs if holds[pair]) or NO_PAIR
+        for pairs, holds in zip(order, stable, strict=True)
+    ]
 
 
 def write_predictions(

@@ -7,7 +7,13 @@ from typing import Any
 import numpy as np
 
 from fedbold_client.evaluation_format import Evaluation
-from fedbold_client.predictions import PAIR_SEPARATOR, REMAINDER, SubjectTable
+from fedbold_client.predictions import (
+    LIST_SEPARATOR,
+    NO_PAIR,
+    PAIR_SEPARATOR,
+    REMAINDER,
+    SubjectTable,
+)
 from fedbold_client.run_folder import Run
 from fedbold_common.decisions import DEFERRAL_REASONS
 from fedbold_common.pages import count, decimal, percent
@@ -56,6 +62,8 @@ def subject_list(table: SubjectTable, evaluation: Evaluation | None) -> dict[str
     """List the subjects, the highest score first. Each links to the view of its row in `table`."""
     classes = {1: "positive", 0: "negative", None: ""}
     shown = {"Subject": table.subject.tolist()}
+    if table.session is not None:
+        shown["Session"] = table.session.tolist()
     if any(table.scanner):
         shown["Scanner"] = table.scanner.tolist()
     shown["Decision"] = np.where(table.unusual, "defer (unusual)", table.decision).tolist()
@@ -84,11 +92,15 @@ def subject_list(table: SubjectTable, evaluation: Evaluation | None) -> dict[str
 
 def subject_views(run: Run, nodes: list[Node]) -> list[dict[str, Any]]:
     """The views are in the order of the predictions."""
-    parts = _parts(run.contributions, nodes) if nodes else [[]] * len(run.table)
+    stable = run.table.stable_connections
+    parts = _parts(run.contributions, stable, nodes) if nodes else [[]] * len(run.table)
     return [{"facts": _facts(run.table, row), "parts": own} for row, own in enumerate(parts)]
 
 
-def _parts(contributions: dict[str, np.ndarray], nodes: list[Node]) -> list[list[Part]]:
+def _parts(
+    contributions: dict[str, np.ndarray], stable: np.ndarray | None, nodes: list[Node]
+) -> list[list[Part]]:
+    """Only `stable` pairs are named. A run that compared no halves names the largest."""
     pairs = [(first, second) for place, first in enumerate(nodes) for second in nodes[place:]]
     columns = [f"{first.name}{PAIR_SEPARATOR}{second.name}" for first, second in pairs]
     titles = [
@@ -96,10 +108,14 @@ def _parts(contributions: dict[str, np.ndarray], nodes: list[Node]) -> list[list
         for (first, second), column in zip(pairs, columns, strict=True)
     ]
     paths = [_path(*pair) for pair in pairs]
-    subjects = []
+    subjects: list[list[Part]] = []
     shares = np.column_stack([contributions[name] for name in columns])
-    for values, remainder in zip(shares, contributions[REMAINDER], strict=True):
-        top = np.argsort(-np.abs(values))[:TOP_CONNECTIONS]
+    for row, (values, remainder) in enumerate(zip(shares, contributions[REMAINDER], strict=True)):
+        held = columns if stable is None else stable[row].split(LIST_SEPARATOR)
+        order = np.argsort(-np.abs(values))
+        if not (top := [pair for pair in order if columns[pair] in held][:TOP_CONNECTIONS]):
+            subjects.append([])
+            continue
         parts = [(titles[pair], round(values[pair], 2), paths[pair]) for pair in top]
         if others := len(pairs) - len(top):
             parts.append(
@@ -128,7 +144,12 @@ def _facts(table: SubjectTable, row: int) -> list[tuple[str, str]]:
     facts = {"Scanner": table.scanner[row], "Score": decimal(table.score[row])}
     if table.score_low is not None and table.score_high is not None:
         low, high = decimal(table.score_low[row]), decimal(table.score_high[row])
-        facts["Score"] += f", and from {low} to {high} across the views of MFE"
+        if table.stable_connections is None:  # A run of release 0.2.
+            facts["Score"] += f", and from {low} to {high} across the views of MFE"
+        else:
+            facts["A second scan"] = f"would score from {low} to {high}, nine times in ten"
+    if table.session is not None:
+        facts |= {"Session": table.session[row], "Change": _change(table, row)}
     if table.probability is not None:
         facts["Probability"] = percent(table.probability[row])
     if table.p_value is not None:
@@ -138,7 +159,20 @@ def _facts(table: SubjectTable, row: int) -> list[tuple[str, str]]:
     facts["Why deferred"] = DEFERRAL_REASONS.get(table.reason[row], "")
     if table.known[row]:
         facts["Known to adaptation"] = "The diagnosis was given, so this answer is held out."
+    if table.stable_connections is not None and table.stable_connections[row] == NO_PAIR:
+        facts["What drove the score"] = (
+            "No connection holds in both halves of this scan, so none is named."
+        )
     return [(name, text) for name, text in facts.items() if text]
+
+
+def _change(table: SubjectTable, row: int) -> str:
+    if table.change is None or table.session is None or np.isnan(table.change[row]):
+        return ""
+    verdicts = {"yes": "more than", "no": "no more than"}
+    verdict = verdicts.get("" if table.beyond_repeat is None else table.beyond_repeat[row])
+    change = f"{table.change[row]:+z.2f} since session {table.session[row - 1]}"
+    return f"{change}, which is {verdict} a repeat scan would show" if verdict else change
 
 
 def _motion(table: SubjectTable, row: int) -> str:

@@ -4,6 +4,7 @@
 """
 
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -14,6 +15,7 @@ import numpy as np
 from fedbold_common.data import atlases, limits
 from fedbold_common.data.cohort import Atlas, Cohort, Exclusion, Subject
 from fedbold_common.data.folders.discovery import Listing, find_scans
+from fedbold_common.data.folders.names import ScanFile
 from fedbold_common.data.folders.people import require_distinct_people
 from fedbold_common.data.labels import read_id_list
 from fedbold_common.data.messages import about, counted, some
@@ -35,6 +37,7 @@ from fedbold_common.resources import reading_ahead, require_memory
 
 _DEFAULTS = ScanOptions()
 _MAX_ERRORS_SHOWN = 10
+_FIRST_VISIT = re.compile(r"pre|before|base|bl$|screen", re.IGNORECASE)
 
 
 @dataclass
@@ -46,6 +49,19 @@ class Survey:
     warnings: list[str] = field(default_factory=list)
     exclusions: list[Exclusion] = field(default_factory=list)
     passed_over: dict[Path, str] = field(default_factory=dict)
+    sessions: dict[str, list[str]] = field(default_factory=dict)
+    """Each subject's, in the order of their visits. A file that names none has an empty one."""
+    is_empty: bool = False
+    """Whether the only error is that no scan is usable."""
+
+    def require_cohort(self) -> Cohort:
+        """The cohort, unless there was an error."""
+        if self.errors or self.cohort is None:
+            shown = self.errors[:_MAX_ERRORS_SHOWN]
+            if hidden := len(self.errors) - len(shown):
+                shown.append(f"`site-client check` lists these and {hidden:,} more.")
+            raise FedboldError("\n".join(shown))
+        return self.cohort
 
 
 def read_cohort(
@@ -80,13 +96,7 @@ def read_cohort(
     >>> read_cohort("UM").atlas.name  # doctest: +SKIP
     'aal'
     """
-    found = survey(path, options, atlas, progress, edge_copies)
-    if found.errors or found.cohort is None:
-        shown = found.errors[:_MAX_ERRORS_SHOWN]
-        if hidden := len(found.errors) - len(shown):
-            shown.append(f"`site-client check` lists these and {hidden:,} more.")
-        raise FedboldError("\n".join(shown))
-    return found.cohort
+    return survey(path, options, atlas, progress, edge_copies).require_cohort()
 
 
 def survey(
@@ -95,8 +105,12 @@ def survey(
     atlas: Atlas | None = None,
     progress: Progress = silent,
     edge_copies: int = 0,
+    visit: int | None = None,
 ) -> Survey:
-    """Read a folder as `read_cohort` does, but gather the errors and raise none."""
+    """Read a folder as `read_cohort` does, but gather the errors and raise none.
+
+    With `visit`, only that one of each subject's sessions is read, counting from 0.
+    """
     found, path = Survey(), Path(path)
     try:
         require_valid(options)
@@ -105,15 +119,35 @@ def survey(
         listing = find_scans(path, options)
         found.errors += listing.errors
         if not listing.errors:
-            readings = _read_subjects(path, listing, options, atlas, progress, edge_copies, found)
+            files = _files_by_subject(listing, visit, found)
+            readings = _read_subjects(
+                path, files, listing, options, atlas, progress, edge_copies, found
+            )
             _assemble(path, readings, options, found)
     except FedboldError as error:
         found.errors.append(str(error))
     return found
 
 
+def _files_by_subject(
+    listing: Listing, visit: int | None, found: Survey
+) -> dict[str, list[ScanFile]]:
+    files = defaultdict(list)
+    for file in listing.scans:
+        files[file.subject].append(file)
+    if visit is None:
+        return files
+    for subject, own in files.items():
+        names = {file.entities.get("ses", "") for file in own}
+        order = sorted(names, key=lambda name: (not _FIRST_VISIT.match(name), sort_key(name)))
+        found.sessions[subject], chosen = order, order[visit : visit + 1]
+        own[:] = [file for file in own if file.entities.get("ses", "") in chosen]
+    return files
+
+
 def _read_subjects(
     path: Path,
+    files: dict[str, list[ScanFile]],
     listing: Listing,
     options: ScanOptions,
     atlas: Atlas | None,
@@ -121,9 +155,6 @@ def _read_subjects(
     edge_copies: int,
     found: Survey,
 ) -> dict[str, SubjectFiles]:
-    files = defaultdict(list)
-    for file in listing.scans:
-        files[file.subject].append(file)
     ids = sorted(files, key=sort_key)
     with about(path):
         limits.require_within(len(ids), limits.MAX_SUBJECTS, "subjects", "Split the folder.")
@@ -184,7 +215,8 @@ def _assemble(
     if skipped:
         found.warnings.append(f"Passed over {counted(len(order), 'file')}: {skipped}.")
     if not subjects or usual is None:
-        if not found.errors:
+        found.is_empty = not found.errors
+        if found.is_empty:
             why = some((f"{each.subject} ({each.reason})" for each in found.exclusions), 3)
             found.errors.append(f"{path} holds no usable scan: {why or skipped}.")
         return
