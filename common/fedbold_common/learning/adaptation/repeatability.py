@@ -12,8 +12,11 @@ from fedbold_common.learning.adaptation.length import half_difference_noise, rel
 from fedbold_common.learning.adaptation.step import Batch, Step, Target
 
 _Z_90 = 1.645
-_WIDENING, _BETWEEN_SCANS = 1.0, 0.1
-"""A score's variance between scans is its variance within one times the first, plus the second."""
+_WIDENING, _BETWEEN_SCANS = 1.2, 0.05
+"""A score's variance between scans is its variance within one times the first, plus the second.
+
+Both were chosen on the second runs of one site's adults.
+"""
 
 
 class RepeatRange(Step):
