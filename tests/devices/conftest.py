@@ -33,7 +33,7 @@ class OnDevice(torch.Tensor):
 
 
 class Placement(TorchDispatchMode):
-    operations = 0
+    operations = transfers = 0
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         kwargs = kwargs or {}
@@ -44,8 +44,10 @@ class Placement(TorchDispatchMode):
             raise RuntimeError(f"{function} mixes devices")
         plain_args, plain_kwargs = tree_map_only(OnDevice, lambda each: each.held, (args, kwargs))
         if kwargs.get("device") is not None:
-            on_device = torch.device(kwargs["device"]) == META
+            was_there, on_device = on_device, torch.device(kwargs["device"]) == META
+            self.transfers += bool(tensors) and was_there != on_device
             plain_kwargs["device"] = torch.device("cpu")
+        self.transfers += function is aten._local_scalar_dense.default and on_device
         result = function(*plain_args, **plain_kwargs)
         if not on_device:
             return result
@@ -69,7 +71,7 @@ class Creation(TorchFunctionMode):
 
 @pytest.fixture
 def gpu(monkeypatch):
-    """Makes the device "meta" usable, and counts the operations that ran on it."""
+    """Makes the device "meta" usable, and counts the operations on it and the transfers."""
     monkeypatch.setattr(devices, "_why_unusable", lambda name: None)
     with Creation(), Placement() as placement:
         yield placement

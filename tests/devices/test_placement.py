@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from fedbold_common.data.cohort import Atlas
+from fedbold_common.encoders.views import warp
 from fedbold_common.learning.adaptation import AdaptOptions, adapt
 from fedbold_common.learning.prediction import predict
 from fedbold_common.learning.pretraining import pretrain
@@ -60,3 +61,24 @@ def test_the_stand_in_refuses_what_a_gpu_would(gpu):
         there + torch.ones(2)
     with pytest.raises((RuntimeError, TypeError)):
         there.numpy()
+
+
+def test_transfers_do_not_grow_with_the_cohort(gpu):
+    model, counts = train(SOURCE, TrainingOptions(private=False)), []
+    for size in (5, 40):
+        cohort = simulate(SyntheticSite("target", size, time_points=70), Atlas(size=50)).cohort
+        gpu.transfers = 0
+        predict(adapt(model, cohort, AdaptOptions(device="meta")).model, cohort, "meta")
+        counts.append(gpu.transfers)
+    assert 0 < counts[0] == counts[1] < 40
+
+
+@pytest.mark.parametrize(("old", "ratio"), [(40, 1.3), (52, 1 / 1.3)])
+def test_the_nyquist_term_that_goes_to_irfft_is_real(monkeypatch, old, ratio):
+    """cuFFT reads its imaginary part at some sizes."""
+    spectra, irfft = [], torch.fft.irfft
+    monkeypatch.setattr(
+        torch.fft, "irfft", lambda *given: spectra.append(given[0]) or irfft(*given)
+    )
+    warp(torch.randn(old, 3, generator=torch.manual_seed(0)), ratio)
+    assert not spectra[0][-1].imag.any()

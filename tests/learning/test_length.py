@@ -1,4 +1,4 @@
-"""A scan's length does not move its score."""
+"""A scan's length does not move its score, and its halves say how far a second scan would."""
 
 from dataclasses import replace
 
@@ -79,3 +79,31 @@ def test_a_scan_too_short_for_the_run_is_deferred(site, source_model):
         assert np.flatnonzero(answers.reason == "too short").tolist() == [0]
         assert answers.decision[0] == "defer"
         assert any("60 time points" in each and cohort.ids[0] in each for each in answers.warnings)
+
+
+def halves(cohort):
+    def half(rows):
+        subjects = (replace(s, runs=(standardise(s.runs[0][rows]),)) for s in cohort.subjects)
+        return replace(cohort, subjects=tuple(subjects))
+
+    return half(slice(80)), half(slice(80, None))
+
+
+def test_the_range_holds_a_second_scan_and_widens_for_a_shorter_one(site, source_model):
+    first, second = halves(site("target", 100, time_points=160).cohort)
+    result = adapt(source_model, first)
+    answers, again = result.predictions, predict(result.model, second).score
+    assert 0.85 < np.mean((answers.score_low < again) & (again < answers.score_high)) < 0.995
+    shorter = predict(result.model, cut(second, [0], 50).take([0, 1]))
+    assert np.diff(shorter.score_high - shorter.score_low) < -0.1
+    assert answers.stable.any(axis=1).mean() > 0.5
+
+
+def test_connections_that_differ_only_by_chance_do_not_explain_a_score(site, source_model):
+    """Every scan is a stretch of one person's, so that no connection truly differs."""
+    [person] = (cohort := site("target", 1, time_points=60 * 80).cohort).subjects
+    stretches = enumerate(np.split(person.runs[0], 60))
+    subjects = tuple(Subject(f"s{n}", (standardise(run),)) for n, run in stretches)
+    answers = adapt(source_model, replace(cohort, subjects=subjects)).predictions
+    assert answers.stable.mean() < 0.04
+    assert (answers.score_high - answers.score_low).min() > 4

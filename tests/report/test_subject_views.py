@@ -48,9 +48,11 @@ def test_a_link_opens_one_subjects_view(adapted, tmp_path, open_report):
         assert words in view.inner_text()
     *parts, score = map(float, view.locator("td:last-child").all_inner_texts())
     assert sum(parts) == pytest.approx(score) == round(answers.score[4], 2)
-    largest = answers.network_pairs[np.abs(answers.contributions[4, :-1]).argmax()]
+    largest = answers.network_pairs[
+        np.abs(answers.contributions[4, :-1] * answers.stable[4]).argmax()
+    ]
     assert all(name in view.locator("td").first.inner_text() for name in largest)
-    assert view.locator("svg > path").count() == 6
+    assert view.locator("svg > path").count() == min(answers.stable[4].sum(), 6) > 0
     _, *columns = read_predictions(tmp_path / "run", CONTRIBUTIONS).values()
     assert np.sum(columns, axis=0) == pytest.approx(answers.score)
 
@@ -58,6 +60,17 @@ def test_a_link_opens_one_subjects_view(adapted, tmp_path, open_report):
     assert view.evaluate("view => view.scrollWidth") == 360
     view.get_by_role("link", name="Close").click()
     assert page.locator(".subject:visible").count() == 0
+
+
+def test_a_view_says_so_when_no_connection_holds(adapted):
+    origin, cohort, result = adapted
+    answers = replace(result.predictions, stable=np.zeros_like(result.predictions.stable))
+    run = adaptation_run(
+        origin, cohort, replace(result, predictions=answers), AdaptOptions(), SiteKnowledge()
+    )
+    assert set(run.table.stable_connections) == {"none"}
+    page = render_report(run)
+    assert page.count("No connection holds") == len(cohort) and 'class="parts"' not in page
 
 
 def test_a_run_loads_as_it_was_in_memory(adapted, tmp_path):
