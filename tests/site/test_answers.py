@@ -99,7 +99,10 @@ def test_controls_come_from_a_list_as_a_spreadsheet_saves_it(run, tmp_path):
     done = run("adapt scans/B --model asd --controls controls.txt --out run")
     assert "no scan here: 77" in done.stderr
     table = read_predictions(tmp_path / "run")
-    assert table["known"].count("control") == 10 and table["decision"].count("positive") > 4
+    controls = [score for score, known in zip(table["score"], table["known"], strict=True) if known]
+    assert len(controls) == table["known"].count("control") == 10
+    called = [score >= max(controls) for score in table["score"]]
+    assert [each == "positive" for each in table["decision"]] == called and sum(called) > 1
     with pytest.raises(FedboldError, match=r"19 known controls.*--false-positive-rate to 0.1"):
         run("adapt scans/B --model asd --controls controls.txt --false-positive-rate 0.05 --out x")
     with pytest.raises(FedboldError, match="--controls lists 0 from C"):
