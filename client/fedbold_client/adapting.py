@@ -216,7 +216,7 @@ def _run(
     answers: Predictions,
     **further_columns: object,
 ) -> Run:
-    columns = vars(answers) | further_columns
+    columns: dict[str, Any] = vars(answers) | further_columns
     columns |= {"subject": cohort.ids, "runs": [len(each.runs) for each in cohort.subjects]}
     for name in ("time_points", "censored_points", "lost_regions", "mean_fd"):
         columns[name] = [getattr(each, name) for each in cohort.subjects]

@@ -200,7 +200,7 @@ def _distance_dependence(subject: Subject, closeness: np.ndarray | None) -> floa
         return math.nan
     points = np.concatenate(subject.runs)
     live = points.any(axis=0)
-    pairs = to_edges(live & live[:, None]) & np.isfinite(closeness)
+    pairs = to_edges(np.outer(live, live)) & np.isfinite(closeness)
     edges, nearness = to_edges(points.T @ points)[pairs].astype(float), closeness[pairs]
     if len(edges) < 3 or not (np.ptp(edges) and np.ptp(nearness)):
         return math.nan
