@@ -100,9 +100,8 @@ def test_shorter_and_second_scans_are_checked(study, large, tmp_path):
         header, *lines = scan.read_text().splitlines()
         scan.write_text("\n".join([header, *lines[20:]]))
     run = study(
-        A_TO_B
-        + OPEN
-        + 'checks = ["fedbold_scenarios.studies.checks.scans:length", "fedbold_scenarios.studies.checks.scans:other_half"]',
+        A_TO_B + OPEN + 'checks = ["fedbold_scenarios.studies.checks.scans:length", '
+        '"fedbold_scenarios.studies.checks.scans:other_half"]',
         data=large,
     )
     assert (
