@@ -19,7 +19,8 @@ from fedbold_scenarios.synthetic import SyntheticSite, write_sites
 from fedbold_server.home import CoordinatorHome
 
 GUIDE = (Path(__file__).parents[2] / "docs/deployment.md").read_text().replace("\\\n", " ")
-SITES = ["NYU", "UCLA", "UM", "USM"]
+SIZES = {"NYU": 30, "UCLA": 30, "UM": 30, "USM": 60}
+SITES = list(SIZES)
 MARKUP = "<img src=x onerror=alert(1)> & <script>alert(2)"
 
 
@@ -32,7 +33,8 @@ def commands(first_heading, next_heading):
 def consortium(tmp_path_factory, cli):
     """The parties, once they have followed the guide as far as its study."""
     folder, address = tmp_path_factory.mktemp("consortium"), f"127.0.0.1:{free_port()}"
-    sites = [SyntheticSite(name, 30, time_points=50) for name in SITES]
+    # The effect is so large that the noise cannot get the model held back.
+    sites = [SyntheticSite(name, size, time_points=50, effect=1.5) for name, size in SIZES.items()]
     write_sites(folder / "data", sites, known_atlas("aal"))
     given, services = [], ExitStack()
 
@@ -130,7 +132,8 @@ def test_each_site_approves_once_and_spends_the_one_epsilon_on_its_screen(consor
         home, screen = SiteHome(consortium.folder / name), consortium.screens[name]
         assert [entry.what for entry in home.log.read().entries].count("plan approved") == 1
         assert "epsilon 2 in all" in screen
-        assert "1 = autism: 15 subjects" in screen
+        assert re.search(r"at most \d by each site .* One a day will end the plan", screen)
+        assert f"1 = autism: {SIZES[name] // 2} subjects" in screen
         assert home.ledger.noised_epsilon() == pytest.approx(2, abs=0.001)
         kinds = {debit.what.partition(",")[0] for debit in home.ledger.debits()}
         assert kinds == ({"evaluate"} if name == "USM" else {"pretrain", "train"})
@@ -150,7 +153,7 @@ def test_the_studys_report(consortium, open_report):
     for reference in page.locator("#references li").all_inner_texts():
         assert f"{reference.split()[0]} et al." in methods
     assert page.locator("main img, main script").count() == 0
-    assert len(subject_ids(consortium)) == 120
+    assert len(subject_ids(consortium)) == sum(SIZES.values())
     assert not [each for each in subject_ids(consortium) if each in page.content()]
 
 

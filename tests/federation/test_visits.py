@@ -4,9 +4,14 @@ import itertools
 import json
 import multiprocessing
 
+import numpy as np
 import pytest
 
-from fedbold_common.data.cohort import Atlas
+from fedbold_common.arrays import pack
+from fedbold_common.data.cohort import Atlas, Classes
+from fedbold_common.learning.tasks import TrainTask
+from fedbold_common.models.card import Contributor
+from fedbold_common.privacy.accounting import privacy_terms
 from fedbold_common.protocol.visits import max_visits
 from fedbold_scenarios.deployment import COORDINATOR, LocalDeployment
 from fedbold_scenarios.synthetic import SyntheticSite, write_sites
@@ -58,10 +63,8 @@ def test_a_study_among_sites_that_take_turns(live, cli):
         assert "its operator has not approved" in hub("status")
         cli("site-client", "approve", run.plan.sha256, "--yes", "--home", live.folder / name)
 
-    visits = 0
-    for name in itertools.cycle("CBA"):
+    for visits, name in enumerate(itertools.cycle("CBA"), 1):
         visit(name)
-        visits += 1
         assert live.home.registry.catalogue().history == {}
         if visits == 4:
             # A round is answered in part. The service is killed, and a command comes and goes.
@@ -73,8 +76,8 @@ def test_a_study_among_sites_that_take_turns(live, cli):
             break
         assert visits < 3 * max_visits(run.plan)
     assert "Every round is done" in hub("status")
-    print("VISITS", visits)
 
+    assert "Stop `coordinator serve` first" in hub("rotate --tls", fails=True)
     live.stop(COORDINATOR)
     (live.folder / "targets.pem").rename(key)
     result = json.loads(hub(f"{STUDY} --json"))
@@ -90,3 +93,37 @@ def test_a_study_among_sites_that_take_turns(live, cli):
         sent = [each.detail for each in site.log.read().entries if each.release]
         assert len(saved) == len(debits) == len(set(debits)) == len(sent) == len(set(sent))
         assert site.ledger.noised_epsilon() == pytest.approx(8, abs=0.01)
+
+
+def test_new_tls_keys_admit_a_site_once_it_has_the_new_roster(live, cli, monkeypatch):
+    def site(*words, **options):
+        return cli("site-client", *words, "--home", live.folder / "A", **options)
+
+    monkeypatch.setattr("fedbold_client.federation.serve._SHORTEST_PAUSE_SECONDS", 0)
+    old_key = (live.home.authority.folder / "ca.key").read_bytes()
+    roster = cli("coordinator", "rotate", "--tls", "--home", live.home.path).strip()
+    assert (live.home.authority.folder / "ca.key").read_bytes() != old_key
+    live.start(COORDINATOR)
+    live.wait_until(lambda: overview(live.home)["serving"])
+    assert "is not the kit's" in site("serve", *live.sites["A"], "--once", fails=True)
+    site("enroll", "--roster", roster, typed="y\n")
+    site("serve", *live.sites["A"], "--once")
+    assert live.site("A").registry.overview().notice is None
+
+
+@pytest.mark.parametrize(("subjects", "visits"), [(50, 3), (450, 4), (5000, 6)])
+def test_rounds_that_are_asked_at_once_get_the_request_that_they_would_have(subjects, visits):
+    classes, terms = Classes(positive="autism", negative="control"), privacy_terms(2, 1e-5, 1)
+    task = TrainTask(encoder="connectome", atlas=ATLAS, classes=classes, privacy=terms)
+    job, random = task.job([Contributor(name=name) for name in "ABC"]), np.random.default_rng(0)
+    state, asked, made = job.start(), {}, 0
+    for index in range(job.rounds):
+        request = pack(job.request(state, index))
+        if index not in asked:
+            asked |= dict.fromkeys(range(index, index + job.rounds_at_once(state, index)), request)
+            made += 1
+        assert asked[index] == request
+        total = {name: random.normal(size=each.shape) for name, each in job.gives(index).items()}
+        state = job.update(state, total | {"count": np.array([float(subjects)])}, index)
+    assert sorted(asked) == list(range(job.rounds))
+    assert made == visits <= task.max_visits(has_parent=False)

@@ -11,6 +11,7 @@ from fedbold_common.data.cohort import Classes
 from fedbold_common.errors import FedboldError
 from fedbold_common.models.card import Contributor, Validation
 from fedbold_common.privacy.accounting import PrivacyTerms
+from fedbold_server.commands.registry import published_line
 
 
 def validated(model, auc):
@@ -63,6 +64,7 @@ def test_validation_decides_whether_a_version_becomes_current(
 def test_a_poor_validation_of_the_current_weights_reaches_their_users(registry, make_model):
     registry.publish(validated(make_model(), 0.41), "asd")
     assert registry.get("asd").card.validation.auc == 0.41
+    assert "withdraw asd@2" in published_line(registry, "asd", registry.get("asd").sha256)
 
 
 def test_a_first_version_that_is_held_back_says_so(registry, folder_site, make_model):

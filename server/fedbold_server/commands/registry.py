@@ -77,6 +77,8 @@ def publish(
 
 
 def published_line(registry: "Registry", name: str, sha256: str) -> str:
+    from fedbold_server.registry import reason_to_hold
+
     catalogue = registry.catalogue()
     version, current = catalogue.version_number(name, sha256), catalogue.current_number(name)
     if held := catalogue.held(name, sha256):
@@ -85,7 +87,13 @@ def published_line(registry: "Registry", name: str, sha256: str) -> str:
             f"HELD BACK: {name}@{version}, with SHA-256 {sha256}. {held} So {instead}. "
             f"`coordinator promote {name}@{version}` makes it current all the same."
         )
-    return f"Published {name} with SHA-256 {sha256}, as version {version}"
+    line = f"Published {name} with SHA-256 {sha256}, as version {version}"
+    if poor := reason_to_hold(registry.get(f"{name}@{version}"), None):
+        line += (
+            f"\nWARNING: {poor} These weights were current already. "
+            f"`coordinator withdraw {name}@{version}` takes them out of use."
+        )
+    return line
 
 
 @app.command()
