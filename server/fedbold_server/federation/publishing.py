@@ -27,14 +27,13 @@ def clear_handed_on(registry: Registry, run: FederatedRun) -> None:
 
 def publish_ended(registry: Registry, run: FederatedRun) -> None:
     """Publish each name's last result. If the model is held back, so is what led to it."""
-    *earlier, last = _last_of_each_name(run.plan.stages) or [None]
-    if last:
-        version = _publish(registry, run, last, None)
-        held = registry.catalogue().held(str(last.publish_as), _result(run, last).sha256)
-        for stage in earlier:
-            _publish_step(
-                registry, run, stage, held and f"It led to {version}, which is held back."
-            )
+    if not (stages := _last_of_each_name(run.plan.stages)):
+        return
+    *earlier, last = stages
+    version = _publish(registry, run, last, None)
+    held = registry.catalogue().held(str(last.publish_as), _result(run, last).sha256)
+    for stage in earlier:
+        _publish_step(registry, run, stage, held and f"It led to {version}, which is held back.")
 
 
 def publish_replaced(registry: Registry, run: FederatedRun, finished: Sequence[Stage]) -> str:

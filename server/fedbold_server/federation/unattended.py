@@ -17,6 +17,7 @@ from fedbold_common.protocol.peer import Peer
 from fedbold_common.protocol.processes import is_held
 from fedbold_server.federation import launch
 from fedbold_server.federation.exchange import HeldUpError
+from fedbold_server.federation.link import NotServingError
 from fedbold_server.federation.run_store import FederatedRun
 from fedbold_server.federation.server_app import Watch, server_app
 from fedbold_server.home import CoordinatorHome
@@ -68,7 +69,7 @@ def _take_turns(home: CoordinatorHome, run: FederatedRun, tell: Callable[[str], 
         app = server_app(launch.execution_of(home, run), watch, partial(_node_keys, home, run))
         launch.run_on_sites(home, app, watch)
         note = f"Every round is done. `coordinator resume {run.id}` ends the run and publishes."
-    except HeldUpError:
+    except (HeldUpError, NotServingError):  # The latter, as the service shuts down.
         return
     except (FedboldError, OSError) as error:
         note = str(error)
