@@ -112,6 +112,8 @@ class SuperLink:
         """Prepare for `activate-node`. Flower would shut out a node that restarted too soon."""
         if node := self._state.get_node_id_by_public_key(key):
             self._state.deactivate_node(node)
+            # Each connection is asked anew, so what the last one left would be answered twice.
+            self._state.get_message_ins(node, limit=None)
         else:
             self._state.create_node(NOOP_FLWR_AID, NOOP_ACCOUNT_NAME, key, 0)
 
