@@ -534,7 +534,7 @@ def test_revoking_a_site_stops_its_run_even_if_it_has_answered(live):
 def test_status_names_who_is_awaited_and_a_killed_command(live, cli):
     run = open_run(live.home, pretraining_task("connectome", ATLAS, seed=8), THREE)
     with coordinator_command(live, "resume", run.id):
-        live.wait_until(lambda: len(waits(live, run)) == 3)
+        live.wait_until(lambda: sum("not approved" in each[2] for each in waits(live, run)) == 3)
         said = cli("coordinator", "status", "--home", live.home.path)
     assert "Waiting for B: its operator has not approved" in said
     assert f"(readiness for plan {run.plan.short_hash}; since 20" in said
