@@ -11,7 +11,7 @@ from fedbold_common.decisions import Costs
 from fedbold_common.errors import FedboldError
 from fedbold_common.sharing import three_way
 from fedbold_common.sharing.features import pearson_edges, tangent_edges
-from fedbold_common.sharing.jda import JDA, TCA
+from fedbold_common.sharing.jda import JDA, TCA, Span, sharing_spans
 from fedbold_common.sharing.methods import (
     METHODS,
     default_features,
@@ -216,3 +216,12 @@ def test_many_subjects_get_the_dense_problems_directions():
     first, second = (JDA(6, max_iter=n).fit(source, labels, target + 0.3) for n in (1, 2))
     expected = dense_directions(source, labels, target + 0.3, first.history_[0] >= 0.5, 6, 0.1)
     assert_same_directions(second.components_, expected)
+
+
+def test_only_fits_on_the_same_arrays_share_a_span():
+    source, target, other = np.random.default_rng(0).normal(size=(3, 8, 20))
+    with sharing_spans():
+        span = Span.of(source, target)
+        assert Span.of(source, target) is span
+        assert Span.of(source, other).target is other
+    assert Span.of(source, other) is not Span.of(source, other)

@@ -16,6 +16,7 @@ from fedbold_common.progress import Progress, silent
 from fedbold_common.sharing import methods
 from fedbold_common.sharing.base import TransferClassifier
 from fedbold_common.sharing.features import pearson_edges
+from fedbold_common.sharing.jda import sharing_spans
 from fedbold_common.sharing.methods import THREE_WAY
 
 _DECISIONS = {"positive": "positive", "boundary": "defer", "negative": "negative"}
@@ -88,10 +89,11 @@ def fit_scanner(
         features[kind] = methods.site_features(bundle.edges, kind), target
 
     answers: dict[str, methods.MethodResult] = {}
-    for name, estimator in estimators.items():
-        progress("Methods", len(answers), len(estimators))
-        source, target = features[methods.default_features(name)]
-        answers[name] = methods.fit_predict(estimator, source, bundle.labels, target)
+    with sharing_spans():
+        for name, estimator in estimators.items():
+            progress("Methods", len(answers), len(estimators))
+            source, target = features[methods.default_features(name)]
+            answers[name] = methods.fit_predict(estimator, source, bundle.labels, target)
     progress("Methods", len(answers), len(estimators))
     return answers
 

@@ -6,6 +6,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.model_selection import GridSearchCV
 from sklearn.svm import SVC
 
+from fedbold_common.resources import available_cores
 from fedbold_common.sharing.base import TransferClassifier
 
 
@@ -69,7 +70,9 @@ class SourceForest(TransferClassifier):
         self.random_state = random_state
 
     def _fit(self, X: np.ndarray, y: np.ndarray, X_target: np.ndarray) -> None:
-        self.forest_ = RandomForestClassifier(**self.get_params()).fit(X, y)
+        forest = RandomForestClassifier(**self.get_params(), n_jobs=available_cores()).fit(X, y)
+        # Threads grow the same trees, but would add up their votes in any order.
+        self.forest_ = forest.set_params(n_jobs=None)
 
     def _probability(self, X: np.ndarray) -> np.ndarray:
         return self.forest_.predict_proba(X)[:, 1]

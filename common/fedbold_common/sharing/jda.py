@@ -1,5 +1,9 @@
 """Transfer component analysis and joint distribution adaptation, each with a linear SVM."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
 import numpy as np
 import scipy.linalg
 from scipy.sparse.linalg import LinearOperator, eigsh
@@ -11,6 +15,17 @@ from fedbold_common.sharing.base import TransferClassifier, labels_of
 
 COLUMNS_AT_ONCE = 4096
 _DENSE_RANK_PER_DIRECTION = 10
+_spans: ContextVar[list["Span"] | None] = ContextVar("spans", default=None)
+
+
+@contextmanager
+def sharing_spans() -> Iterator[None]:
+    """Let fits on the same arrays share their costliest step. The arrays must not change."""
+    token = _spans.set([])
+    try:
+        yield
+    finally:
+        _spans.reset(token)
 
 
 class JDA(TransferClassifier):
@@ -62,7 +77,7 @@ class JDA(TransferClassifier):
         return np.array([(row - self.mean_) @ self.components_ for row in X])
 
     def _fit(self, X: np.ndarray, y: np.ndarray, X_target: np.ndarray) -> None:
-        span = Span(X, X_target)
+        span = Span.of(X, X_target)
         margins: list[np.ndarray] = []
         history: list[np.ndarray] = []
         pseudo_labels, self.converged_ = None, False
@@ -136,6 +151,17 @@ class Span:
         self.scatter = values[kept] / scale**2
         self.coordinates = vectors[:, kept] * np.sqrt(self.scatter)
         self._row_weights = vectors[:, kept] / np.sqrt(values[kept]) / scale
+
+    @classmethod
+    def of(cls, source: np.ndarray, target: np.ndarray) -> "Span":
+        """The span of these arrays, made anew unless `sharing_spans` holds it as the last one."""
+        kept = _spans.get() or []
+        if kept and kept[0].source is source and kept[0].target is target:
+            return kept[0]
+        span = cls(source, target)
+        if _spans.get() is not None:
+            _spans.set([span])
+        return span
 
     def _centred(self, start: int) -> np.ndarray:
         columns = slice(start, start + COLUMNS_AT_ONCE)

@@ -174,6 +174,27 @@ def time_growth(options: BenchOptions, folder: Path) -> Iterator[Figure]:
     yield Figure("Memory at ten times the subjects", large.peak_gb / usual.peak_gb, goal=10)
 
 
+def time_compare_growth(options: BenchOptions, folder: Path) -> Iterator[Figure]:
+    """Time `compare` with all its methods, and again with both sites ten times as large."""
+    usual = options.subjects or _SUBJECTS
+    sizes = {f"{site}{n}": n for n in (usual, 10 * usual) for site in ("SOURCE", "TARGET")}
+    run = _with_sites(folder, options.regions or 116, **sizes)
+    for home in "AB":
+        run.run("site-client", "enroll", "--name", home, "--home", home)
+    for home, peer in ("AB", "BA"):
+        fingerprint = run.run("site-client", "fingerprint", "--home", peer)[-1].strip()
+        run.run("site-client", "pin", fingerprint, "--home", home)
+    (run.folder / "A" / "policy.toml").write_text("allow_sharing = true\n")
+    figures = []
+    for n in (usual, 10 * usual):
+        share = ("share", f"../SOURCE{n}", *_LABELS, "--to", "B", "--out", f"{n}.bundle", "--yes")
+        run.run("site-client", *share, "--home", "A")
+        line = ("compare", f"../TARGET{n}", "--bundle", f"{n}.bundle", "--out", n, "--home", "B")
+        figures.append(run(f"compare, {n:,} subjects a site", "site-client", *line))
+    yield from figures
+    yield Figure("Time at ten times the subjects", figures[1].value / figures[0].value, goal=12)
+
+
 def _with_sites(folder: Path, regions: int, **subjects: int) -> Shell:
     """Write synthetic sites into `folder`, and return a shell in an empty folder within it."""
     (folder / "work").mkdir()

@@ -1,4 +1,4 @@
-"""The time and memory of the sharing methods, from loaded scans to an answer."""
+"""The time and memory of `jda-3wd`, from loaded scans and a sealed bundle to an answer."""
 
 import resource
 import time
@@ -8,11 +8,9 @@ from pathlib import Path
 from fedbold_client.identity import Identity
 from fedbold_client.sharing.bundle import Bundle
 from fedbold_client.sharing.envelope import seal, unseal
-from fedbold_client.sharing.fitting import fit_scanner, fit_site
+from fedbold_client.sharing.fitting import fit_scanner
 from fedbold_common.data.cohort import Atlas
-from fedbold_common.learning.adaptation import SiteKnowledge
-from fedbold_common.learning.adaptation.options import MOTION
-from fedbold_common.sharing.methods import METHODS, THREE_WAY, make_estimator
+from fedbold_common.sharing.methods import THREE_WAY, make_estimator
 from fedbold_scenarios.bench import BenchOptions, Figure, gigabytes
 from fedbold_scenarios.synthetic import SyntheticSite, simulate
 
@@ -37,20 +35,3 @@ def time_sharing(options: BenchOptions, folder: Path) -> Iterator[Figure]:
         peak_gb=gigabytes(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss),
         note=f"{atlas.size} regions, {len(estimator.history_)} rounds",
     )
-
-
-def time_compare_growth(options: BenchOptions, folder: Path) -> Iterator[Figure]:
-    """Time `compare`'s methods with both sites ten times as large, leaving out start-up."""
-    atlas, usual = Atlas(size=options.regions or 90), options.subjects or 140
-    seconds = []
-    for size in (usual, 10 * usual):
-        source, target = (
-            simulate(SyntheticSite(name, size, time_points=200, effect=0.05), atlas)
-            for name in ("source", "target")
-        )
-        estimators = {name: make_estimator(name) for name in METHODS}
-        start = time.process_time()
-        fit_site(estimators, Bundle.of(source), target.cohort, (MOTION,), SiteKnowledge())
-        seconds.append(time.process_time() - start)
-        yield Figure(f"compare, {size:,} subjects a site", seconds[-1], "s", note="processor time")
-    yield Figure("Time at ten times the subjects", seconds[1] / seconds[0], goal=12)
