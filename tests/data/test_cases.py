@@ -6,6 +6,7 @@ import nibabel
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.io import savemat
 
 from fedbold_common.data.arrays import cohort_from_arrays
 from fedbold_common.data.atlases.known import known_atlas
@@ -121,6 +122,10 @@ def test_ids_follow_from_the_whole_folder(folder, layout):
     ("names", "cause"),
     [
         ("P01_a P01_b P02_a P02_b", "one person"),
+        ("P01-LR P01-RL P02-LR", "one person"),
+        ("P01a P01b P01c P02a", "one person"),
+        ("P1_scan1 P1_scan2 P2_scan1", "one person"),
+        ("P1/20200101/clean P1/20210101/clean P2/20200505/clean", "same subject id"),
         ("101_1 101_2 102_1", "one person"),
         ("P01 P01_retest P02", "one person"),
         ("A/alice B/alice C/bob", "same subject id"),
@@ -136,7 +141,7 @@ def test_names_that_may_be_one_person_or_two_are_refused(folder, names, cause):
 
 
 @pytest.mark.parametrize(
-    "names", ["A_001 A_002 B_001 B_002", "2024_P01 2024_P02", "P01_asd P02_td", "11-1 11-2 12-1"]
+    "names", ["A_001 A_002 B_001 B_002", "2024_P01 2024_P02", "P01_asd P02_td", "a_P01 b_P01 a_P02"]
 )
 def test_ids_that_share_a_part_stay_apart(folder, names):
     assert len(read_cohort(folder(*(f"{n}.txt" for n in names.split())), IN_AAL)) == len(
@@ -163,6 +168,28 @@ def test_stacked_scans_are_refused(tmp_path, scans, heading, column, is_first):
     for read in (lambda: read_cohort(tmp_path), lambda: cohort_from_arrays([frame])):
         with pytest.raises(FedboldError, match=f"column {heading} divides"):
             read()
+
+
+def test_stacked_scans_are_refused_when_transposed_too(tmp_path, scans):
+    frame = pd.DataFrame(scans.make(points=48), columns=scans.names)
+    frame.assign(Subject=np.repeat([1, 2], 24)).T.to_csv(tmp_path / "all.csv", header=False)
+    with pytest.raises(FedboldError, match="row Subject divides"):
+        read_cohort(tmp_path)
+
+
+@pytest.mark.parametrize("kind", [object, str])
+@pytest.mark.parametrize("turn", [np.array, np.transpose])
+def test_names_beside_a_matlab_matrix_are_obeyed(tmp_path, scans, kind, turn):
+    labels = np.array(scans.names[::-1], kind)
+    savemat(tmp_path / "P1.mat", {"series": turn(scans.make()[:, ::-1]), "labels": labels})
+    scans.expect(read_cohort(tmp_path, IN_AAL), scans.make())
+
+
+def test_a_row_of_totals_is_no_region(tmp_path, scans):
+    series = scans.make(regions=3)
+    frame = pd.DataFrame(series, columns=["pcc", "mpfc", "ins"])
+    frame.assign(Total=series.sum(axis=1)).T.to_csv(tmp_path / "P7.csv")
+    scans.expect(read_cohort(tmp_path), series)
 
 
 def test_a_column_that_names_one_run_is_no_region(tmp_path, scans):

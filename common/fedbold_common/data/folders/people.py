@@ -18,6 +18,12 @@ from fedbold_common.data.folders.names import (
 )
 from fedbold_common.errors import FedboldError
 
+_VISIT_FOLDER = re.compile(
+    r"(?:19|20)\d\d-?[01]\d-?[0-3]\d|baseline|follow-?up|pre|post|(?:visit|scan)[-_]?\d", re.I
+)
+_COUNTED_ENDING = re.compile(r"(?:scan|rest|visit|[-_.][vt])[-_]?\d$", re.I)
+_MAX_ENDINGS = 8
+
 
 def with_folders(files: Sequence[ScanFile], root: Path) -> list[ScanFile]:
     """Add the sessions and runs that folders state. A name that repeats gives way to its folder."""
@@ -39,14 +45,16 @@ def _by_folder(name: str, files: list[ScanFile], root: Path) -> list[ScanFile]:
         return files
     paths = [file.path.relative_to(root).parent.parts for file in files]
     shared = set(paths[0]).intersection(*paths)
-    own = [
-        [each for each in path if each not in shared and not is_below_subject(each)]
-        for path in paths
-    ]
+    shared |= {each for path in paths for each in path if _is_visit(each)}
+    own = [[each for each in path if each not in shared] for path in paths]
     return [
         replace(file, subject=folders[-1], shared_name=name) if folders else file
         for file, folders in zip(files, own, strict=True)
     ]
+
+
+def _is_visit(folder: str) -> bool:
+    return is_below_subject(folder) or bool(_VISIT_FOLDER.fullmatch(folder))
 
 
 def require_distinct_people(files: Sequence[ScanFile]) -> None:
@@ -60,20 +68,18 @@ def require_distinct_people(files: Sequence[ScanFile]) -> None:
         )
     endings, people = defaultdict(set), defaultdict(set)
     for subject in {file.subject for file in files}:
-        # The id ends with the word that holds its longest number.
-        if number := max(re.finditer(r"(\d+)[^_]*", subject), key=_length, default=None):
+        # A person's id ends with its longest number.
+        numbers = re.finditer(r"\d+", _COUNTED_ENDING.sub("", subject))
+        if number := max(numbers, key=lambda each: (len(each[0]), each.end()), default=None):
             person, ending = subject[: number.end()], subject[number.end() :]
             endings[person].add(ending)
             people[ending].add(person)
     for person, own in sorted(endings.items()):
-        if 1 < len(own) <= max(len(people[ending]) for ending in own):
+        if 1 < len(own) <= _MAX_ENDINGS and any(len(people[ending]) > 1 for ending in own):
             first, second, *_ = sorted(own)
             raise FedboldError(
                 f"{person}{first} and {person}{second} look like scans of one person, as others "
                 f"end alike. If so, name them {person}_run-1 and {person}_run-2, or choose one "
-                "ending with --pattern. If they are two people, join each id with hyphens."
+                "ending with --pattern. If they are two people, put each ending first, as in "
+                f"{second.lstrip('_-.')}_{person}."
             )
-
-
-def _length(number: re.Match[str]) -> tuple[int, int]:
-    return len(number[1]), number.start()

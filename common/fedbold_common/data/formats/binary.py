@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from fedbold_common.data import limits
+from fedbold_common.data.atlases.known import are_known_regions
 from fedbold_common.data.cells import decoding
 from fedbold_common.data.formats.grid import Grid, NotAScanError
 from fedbold_common.data.formats.text import parse_records
@@ -66,7 +67,24 @@ def read_mat(path: Path, variable: str | None) -> Grid:
                 f"it holds {some(matrices)}. Choose the time series with --variable."
             )
         limits.require_small_series(matrices[name][0], int(np.prod(matrices[name][1:])))
-        return _from_array(matlab.loadmat(file, variable_names=[name])[name])
+        lists = [
+            each
+            for each, shape, kind in variables
+            if kind in ("cell", "char") and np.prod(shape) in matrices[name]
+        ]
+        loaded = matlab.loadmat(file, variable_names=[name, *lists])
+        return _named(_from_array(loaded[name]).values, [loaded[each] for each in lists])
+
+
+def _named(values: np.ndarray, lists: list[np.ndarray]) -> Grid:
+    """A known atlas's names that were saved beside the matrix give its regions' order."""
+    for cells in lists:
+        names = [str(np.squeeze(cell)).strip() for cell in cells.flat]
+        if len(names) in values.shape and are_known_regions(names):
+            return (
+                Grid(values, names) if len(names) == values.shape[1] else Grid(values, None, names)
+            )
+    return Grid(values)
 
 
 def _from_conn(variables: dict[str, np.ndarray]) -> Grid:

@@ -63,9 +63,7 @@ def parse_grid(table: Sequence[Row]) -> Grid:
         raise NotAScanError("no table of numbers", certain=False)
     if rows[start][0] == "#":  # numpy.savetxt puts this before a header.
         rows[start] = rows[start][1:]
-    lines = _body_lines(rows, start)
-    if len(lines) > 1 and rows[lines[-1]][0].strip().casefold() in ("total", "sum", "mean"):
-        lines.pop()
+    lines = _without_totals(rows, _body_lines(rows, start))
     width = _common_width(rows, lines)
     body = [rows[line] if len(rows[line]) == width else rows[line][:width] for line in lines]
     values, is_text, all_plain = _to_values(body)
@@ -80,8 +78,11 @@ def parse_grid(table: Sequence[Row]) -> Grid:
     # The header may name regions that are empty in every row, past the last number.
     values = np.pad(values, ((0, 0), (0, len(names) - width)), constant_values=np.nan)
 
-    _refuse_stacked_scans(body, values, is_text, names)
+    words = {n: [row[n].strip() for row in body] for n in np.flatnonzero(is_text[0]).tolist()}
+    _refuse_stacked_scans(values, names, "column", words)
     regions, row_names = _region_columns(body, values, is_text, names if header else None)
+    if row_names and not row_names[0].isdecimal():
+        _refuse_stacked_scans(values[:, regions].T, row_names, "row", {})
     other_statistics = _other_statistics(header)
     regions = [column for column in regions if column not in other_statistics]
     _refuse_text(body, lines, is_text, regions)
@@ -118,27 +119,27 @@ def _names_scans(heading: str) -> bool:
 
 
 def _refuse_stacked_scans(
-    body: list[Row], values: np.ndarray, is_text: np.ndarray, names: Row
+    values: np.ndarray, names: Row, kind: str, words: dict[int, list[str]]
 ) -> None:
     """A column that names several subjects or runs, or counts time anew, divides the table."""
-    if len(body) < 2 * _MIN_STACKED_POINTS:
+    if len(values) < 2 * _MIN_STACKED_POINTS:
         return
     first_steps = np.diff(values[:4], axis=0)
     is_regular = np.isclose(first_steps, first_steps[0], atol=0).all(axis=0)
-    for column in range(is_text.shape[1]):
-        is_named, line = _names_scans(names[column]), values[:, column]
-        if is_text[0, column]:
-            line = np.unique([row[column].strip() for row in body], return_inverse=True)[1]
+    for column, line in enumerate(values.T):
+        is_named = _names_scans(names[column])
+        if column in words:
+            line = np.unique(words[column], return_inverse=True)[1]
         elif not is_named and not is_regular[column]:
             continue
         steps = np.diff(line)
-        is_count = steps[0] > 0 and not is_text[0, column]
+        is_count = steps[0] > 0 and column not in words
         starts = np.flatnonzero(steps < 0 if is_count else steps != 0) + 1
         in_blocks = len(starts) and np.diff([0, *starts, len(line)]).min() >= _MIN_STACKED_POINTS
         if in_blocks or (is_named and 1 < len(np.unique(line)) <= len(line) / 2):
             raise FedboldError(
-                f"its column {names[column] or column + 1} divides it into several subjects or "
-                "runs. Give each on its own, named like P1_run-1, or delete the column if this is "
+                f"its {kind} {names[column] or column + 1} divides it into several subjects or "
+                f"runs. Give each on its own, named like P1_run-1, or delete the {kind} if this is "
                 "one unbroken scan."
             )
 
@@ -171,6 +172,11 @@ def _body_lines(rows: list[Row], start: int) -> list[int]:
             if line < last or not is_footer:
                 lines.append(line)
     return lines
+
+
+def _without_totals(rows: list[Row], lines: list[int]) -> list[int]:
+    is_total = rows[lines[-1]][0].strip().casefold() in ("total", "sum", "mean")
+    return lines[:-1] if is_total and len(lines) > 1 else lines
 
 
 def _common_width(rows: list[Row], lines: list[int]) -> int:

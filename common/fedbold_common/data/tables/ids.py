@@ -34,6 +34,7 @@ def _bare(text: str) -> str:
     text = text.strip().lstrip("'")
     if file := as_file(text):
         text = file.subject
+    text = re.sub(r"(_sub\d+)_ica$", r"\1", text)
     if re.fullmatch(r"[1-9]\d{0,2}(?:[,. \N{NO-BREAK SPACE}]\d{3})+", text):
         return re.sub(r"\D", "", text)
     return re.sub(r"^sub(?:[-_ ]|(?=\d))|(?<=\d)[.,]0+$", "", text.casefold())
