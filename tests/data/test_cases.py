@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from scipy.io import savemat
 
+from fedbold_client.adapting import adapt_site, predict_site
 from fedbold_common.data.arrays import cohort_from_arrays
 from fedbold_common.data.atlases.known import known_atlas
 from fedbold_common.data.labels import label_cohort, read_columns, read_id_list, read_labels
@@ -16,6 +17,7 @@ from fedbold_common.data.scans import read_cohort
 from fedbold_common.errors import FedboldError
 from fedbold_common.evaluation.covariates import Covariate
 from fedbold_common.learning.adaptation.confounds import Column
+from fedbold_common.learning.training import TrainingOptions, train
 
 AAL = known_atlas("aal")
 IN_AAL = ScanOptions(atlas="aal")
@@ -391,3 +393,19 @@ def test_two_measures_of_motion_are_never_mixed(tmp_path, scans, table):
         None,
         0.125,
     ]
+
+
+def test_predict_takes_motion_only_as_adapt_did(tmp_path, site_folders, table):
+    labels = LabelOptions(site_folders / "phenotypes.csv", "DX_GROUP", "1")
+    source = label_cohort(read_cohort(site_folders / "A"), labels)
+    train(source, TrainingOptions(private=False)).save(model := tmp_path / "m.safetensors")
+    data, home, run = site_folders / "B", tmp_path / "home", tmp_path / "run"
+    rows = (
+        f"{each},{0.1 + n / 50},{0.05 + n / 100}" for n, each in enumerate(read_cohort(data).ids)
+    )
+    path = table("id,power,rms", *rows)
+    power, rms = (ScanOptions(motion_table=path, motion_column=each) for each in ("power", "rms"))
+    adapt_site(home, data, str(model), run, scans=power)
+    assert predict_site(home, data, run, tmp_path / "same", scans=power).table.mean_fd[0] == 0.1
+    with pytest.raises(FedboldError, match="from the column power"):
+        predict_site(home, data, run, tmp_path / "other", scans=rms)

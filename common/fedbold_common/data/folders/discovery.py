@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, cast
 
 from fedbold_common.data import cells, limits
 from fedbold_common.data.atlases.known import atlas_key, narrows
@@ -167,7 +168,7 @@ def _is_flat_image(path: Path) -> bool:
 
     with suppress(FedboldError), cells.decoding("an image", ""):
         is_cifti = re.search(r"\.[dp][a-z]+\.nii$", path.name)
-        return not is_cifti and sum(n > 1 for n in nibabel.load(path).shape) == 2
+        return not is_cifti and sum(n > 1 for n in cast(Any, nibabel.load(path)).shape) == 2
     return False
 
 

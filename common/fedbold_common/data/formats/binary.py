@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 
@@ -130,7 +131,7 @@ def read_flat_image(path: Path) -> Grid:
     import nibabel
 
     with decoding("an image", _AGAIN):
-        values = nibabel.load(path).dataobj
+        values = cast(Any, nibabel.load(path)).dataobj
         limits.require_small_series(*(n for n in values.shape if n > 1))
         grid = _from_array(np.asarray(values))
     return Grid(grid.values, rows=Rows.TIME if "_timecourses_ica_" in path.name else None)

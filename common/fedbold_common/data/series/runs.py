@@ -201,7 +201,9 @@ def _stated_size(grid: Grid, name: str | None) -> int | None:
     """How many regions the file should have, by the name of its own atlas."""
     known = known_by_name(name)
     sizes = known.sizes if known else map(int, re.findall(r"\d+", name or ""))
-    return next((size for size in sizes if size in grid.values.shape), known and known.sizes[0])
+    return next(
+        (size for size in sizes if size in grid.values.shape), known.sizes[0] if known else None
+    )
 
 
 def _is_near(count: int, size: int) -> bool:
