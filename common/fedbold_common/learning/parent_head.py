@@ -62,15 +62,15 @@ class ParentHead:
     """Its mean connectivity, where the networks are to be learnt again."""
 
     @classmethod
-    def of(cls, model: Model, encoder: Encoder) -> "ParentHead":
+    def of(cls, model: Model, encoder: Encoder, feature_length: float) -> "ParentHead":
         """Place the head. `encoder` is the model's own, perhaps with networks over its edges."""
         card, head = model.card, model.weights[HEAD_WEIGHT].astype(float)
         size, detail = encoder.feature_count, detail_count(encoder)
         reads_edges = detail and not card.settings.get("networks")
-        weight = np.pad(head, (size, 0) if reads_edges else (0, detail)) * card.feature_length
+        weight = np.pad(head, (size, 0) if reads_edges else (0, detail)) * feature_length
         subjects = math.fsum(step.effective_subjects for step in steps_of(model))
         bias = model.weights[HEAD_BIAS].item()
-        return cls(weight, bias, subjects, card.head_noise, card.feature_length)
+        return cls(weight, bias, subjects, card.head_noise, feature_length)
 
     def logit(self, blocks: tuple[np.ndarray, np.ndarray]) -> float:
         return float((np.concatenate(blocks, dtype=float) * self.weight).sum()) + self.bias

@@ -55,11 +55,15 @@ class TrainJob(Job[Model]):
             if networks := _own_networks(self.encoder, card, seed):
                 self._networks, self.encoder = networks, networks.encoder
             weights = self.encoder.initial_weights(seed)
-        self._parent = ParentHead.of(self._source, self.encoder) if self._source else None
-        if self._source and self._parent and has_poor_networks(self._source.card, self.encoder):
-            assert isinstance(self.encoder, NetworkEncoder)
-            self._parent = self._parent.without_networks(self.encoder, weights)
-            self._networks = NetworkRound(self.encoder, NETWORKS_SHARE, seed)
+        self._parent = None
+        if self._source:
+            length = self._source.card.feature_length or card.feature_length or 1.0
+            self._parent = ParentHead.of(self._source, self.encoder, length)
+            self._card = self._card.revised(feature_length=length)
+            if has_poor_networks(self._source.card, self.encoder):
+                assert isinstance(self.encoder, NetworkEncoder)
+                self._parent = self._parent.without_networks(self.encoder, weights)
+                self._networks = NetworkRound(self.encoder, NETWORKS_SHARE, seed)
         self._first, share = (1, 1 - NETWORKS_SHARE) if self._networks else (0, 1.0)
         sizes = self.encoder.feature_count, detail_count(self.encoder)
         self._head = PrivateHead(*sizes, share, self.total_noise, self._parent)
@@ -143,7 +147,6 @@ class TrainJob(Job[Model]):
             evidence=continued_evidence(earlier, card, share, self.encoder.settings),
             settings=card.settings | unfiltered,
             recipe=earlier.recipe,
-            feature_length=earlier.feature_length,
         )
 
 

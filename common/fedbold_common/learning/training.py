@@ -12,6 +12,7 @@ from fedbold_common.encoders.head import centre_of
 from fedbold_common.encoders.interface import Encoder
 from fedbold_common.encoders.lookup import (
     default_encoder,
+    encoder_of,
     encoder_type,
     make_encoder,
     require_offered,
@@ -237,7 +238,8 @@ def training_job(
     """Return the job that private or continued training runs, which knows what it will spend."""
     _require_both_classes(cohorts)
     _unconfounded(cohorts, sites, options)
-    parent, colluding = options.parent and options.parent.card, 1 if len(cohorts) > 1 else None
+    parent = options.parent.card if options.parent else None
+    colluding = 1 if len(cohorts) > 1 else None
     usual = default_epsilon(len(cohorts), parent is not None)
     terms = model_terms(options.epsilon, usual, options.delta, colluding, parent)
     card = Card(
@@ -250,8 +252,19 @@ def training_job(
         cohort_size=0,
         privacy=terms if options.private else None,
         public_data=options.public,
+        feature_length=_parents_feature_length(cohorts[0], options),
     )
     return TrainJob(card, options.seed, options.parent, options.device)
+
+
+def _parents_feature_length(labelled: LabelledCohort, options: TrainingOptions) -> float | None:
+    """Measure what a card with no privacy lacked before version 3, unless the step is private."""
+    parent = options.parent
+    if not (parent and options.continues) or options.private or parent.card.privacy:
+        return None
+    encoder = encoder_of(parent.card, options.device)
+    encoder.require_weights(parent)
+    return feature_length(encoder, parent.weights, labelled.cohort.subjects)
 
 
 @remember_features()

@@ -137,8 +137,8 @@ class Card(Document):
     privacy: PrivacyTerms | None = None
     head_noise: float = Field(default=0.0, ge=0)
     """The deviation of the privacy noise on each weight of the head, for each training subject."""
-    feature_length: float = Field(default=1.0, gt=0)
-    """The usual length of the features that the head was fitted on."""
+    feature_length: float | None = Field(default=None, gt=0)
+    """The usual length of the features that the head was fitted on. A private head's is one."""
     steps: tuple[TrainingStep, ...] = ()
     """A continued model's trainings, oldest first. `sites` and `cohort_size` are the last's."""
     public_data: bool = False
