@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import sys
 from contextlib import ExitStack, chdir
+from importlib.metadata import version
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -36,6 +37,9 @@ def consortium(tmp_path_factory, cli):
     # The effect is so large that the noise cannot get the model held back.
     sites = [SyntheticSite(name, size, time_points=50, effect=1.5) for name, size in SIZES.items()]
     write_sites(folder / "data", sites, known_atlas("aal"))
+    header, *rows = (table := folder / "data/phenotypes.csv").read_text().splitlines()
+    rows = [f"{row},{7 + number % 30},{'FMM'[number % 3]}" for number, row in enumerate(rows)]
+    table.write_text("\n".join([f"{header},age,sex", *rows]))
     given, services = [], ExitStack()
 
     def words(line, party):
@@ -90,8 +94,8 @@ def consortium(tmp_path_factory, cli):
             if line.startswith("coordinator serve"):
                 hear(start(line), "Serving")
             elif line.startswith("site-client serve"):
-                stated = f" --repetition-time 2 --preprocessing {shlex.quote(MARKUP)}"
-                for process in [start(line + stated, name) for name in SITES]:
+                stated = f"{line} --preprocessing {shlex.quote(MARKUP)} --repetition-time"
+                for process in [start(f"{stated} {2 + (n == 'USM')}", n) for n in SITES]:
                     hear(process, "Connected")
             else:
                 for party in ["hub"] if line.startswith("coordinator") else SITES:
@@ -131,12 +135,15 @@ def test_each_site_approves_once_and_spends_the_one_epsilon_on_its_screen(consor
     for name in SITES:
         home, screen = SiteHome(consortium.folder / name), consortium.screens[name]
         assert [entry.what for entry in home.log.read().entries].count("plan approved") == 1
-        assert "epsilon 2 in all" in screen
+        epsilon = 2 if name == "USM" else 2.3
+        assert f"epsilon {epsilon} in all" in screen
+        assert f"if every site has {SIZES[name]} labelled subjects" in screen
+        assert ("have an age, from 7 to 36 years" in screen) == (name != "USM")
         assert re.search(r"at most \d by each site .* One a day will end the plan", screen)
         assert f"1 = autism: {SIZES[name] // 2} subjects" in screen
-        assert home.ledger.noised_epsilon() == pytest.approx(2, abs=0.001)
+        assert home.ledger.noised_epsilon() == pytest.approx(epsilon, abs=0.005)
         kinds = {debit.what.partition(",")[0] for debit in home.ledger.debits()}
-        assert kinds == ({"evaluate"} if name == "USM" else {"pretrain", "train"})
+        assert kinds == ({"evaluate"} if name == "USM" else {"cohort", "pretrain", "train"})
 
 
 def subject_ids(consortium):
@@ -150,6 +157,18 @@ def test_the_studys_report(consortium, open_report):
     text, methods = page.inner_text("main"), page.inner_text("#methods")
     assert re.search(r"Validation\s+USM\s+epsilon 2", text)
     assert all(words in methods for words in ("3 sites (NYU, UCLA, UM)", "at USM", MARKUP))
+    assert "differed between sites: 2 s at NYU, UCLA, UM; 3 s at USM." in methods
+    assert "The sites' protocols differ" in text
+    assert f"Written by fedbold {version('fedbold')} on" in page.inner_text("footer")
+    assert not re.search(r"about \d", text)
+    counts = page.locator("#cohort td.number").all_inner_texts()
+    assert len(counts) == 3 * 14
+    assert all(re.fullmatch(r"\d+ \(\d+ to \d+\)", each) for each in counts)
+    assert f"numbered {counts[2]}: {counts[0]} in the class autism" in methods
+    # The noise has a deviation of 10.
+    assert abs(int(counts[2].split()[0]) - 90) < 50
+    page.set_viewport_size({"width": 375, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 375
     for reference in page.locator("#references li").all_inner_texts():
         assert f"{reference.split()[0]} et al." in methods
     assert page.locator("main img, main script").count() == 0
@@ -169,8 +188,8 @@ def test_the_privacy_record_says_what_left_and_what_would(consortium, open_repor
     assert "masked sums" in what
     assert "coordinator at 127.0.0.1" in to_whom
     assert f"Plan {consortium.hub.runs.all()[0].plan.short_hash}" in approval
-    assert epsilon == "2"
-    assert page.locator(".tiles strong").all_inner_texts() == ["2.00", "15.69", "16"]
+    assert epsilon == "2.3"
+    assert page.locator(".tiles strong").all_inner_texts() == ["2.30", "15.60", "16"]
     on_offer = page.inner_text(".offer")
     assert all(words in on_offer for words in ("would refuse", "past its cap", "masks", MARKUP))
     assert page.locator("main img, main script").count() == 0

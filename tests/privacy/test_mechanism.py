@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from fedbold_common.data.cohort import Atlas, Classes, Subject, standardise
 from fedbold_common.job import run_here
 from fedbold_common.learning.pretraining import pretraining_task
-from fedbold_common.learning.tasks import EvaluateTask, ModelReference, TrainTask
+from fedbold_common.learning.tasks import CohortTask, EvaluateTask, ModelReference, TrainTask
 from fedbold_common.learning.training import TrainingOptions, train
 from fedbold_common.models.card import Contributor
 from fedbold_common.privacy import accounting, mechanism
@@ -24,6 +24,7 @@ SITE = simulate(SyntheticSite("site", subjects=12, time_points=60), ATLAS)
 JOBS = [
     *(f"{kind} {name}" for kind in ("pretrain", "train") for name in ("connectome", "graph")),
     "continue connectome",
+    "cohort",
     "evaluate",
 ]
 
@@ -35,6 +36,8 @@ def job_of(kind, sites=1, colluding=None, epsilon=4):
         task = pretraining_task(
             kind.split()[1], ATLAS, rounds=2, epsilon=epsilon, colluding_sites=colluding
         )
+    elif kind == "cohort":
+        task = CohortTask(atlas=ATLAS, classes=SITE.classes, privacy=terms)
     elif kind == "evaluate":
         parent = train(SITE, TrainingOptions(private=False))
         reference = ModelReference(name="model", sha256=parent.sha256)
@@ -70,12 +73,14 @@ def extreme_runs(draw):
     label=st.integers(0, 1),
     removed=st.integers(0, 11),
     state_scale=st.sampled_from([1, -1, 1e6]),
+    number=st.none() | st.floats(),
 )
 def test_one_subject_moves_no_statistic_past_its_sensitivity(
-    kind, runs, label, removed, state_scale
+    kind, runs, label, removed, state_scale, number
 ):
     job = job_of(kind)
-    subjects = (Subject("extreme", tuple(runs)), *SITE.cohort.subjects)
+    known = {"age": number, "mean_fd": number, "sex": "male"} if kind == "cohort" else {}
+    subjects = (Subject("extreme", tuple(runs), **known), *SITE.cohort.subjects)
     larger = replace(
         SITE, cohort=replace(SITE.cohort, subjects=subjects), labels=np.r_[label, SITE.labels]
     )
@@ -117,7 +122,7 @@ def test_the_noise_that_is_sent_meets_epsilon_by_another_accountant(
     assert sum(map(job.round_mu_squared, range(job.rounds))) == pytest.approx(job.mu_squared)
 
 
-@pytest.mark.parametrize("kind", JOBS[:-1])
+@pytest.mark.parametrize("kind", JOBS[:-2])
 def test_a_model_depends_on_its_subjects_through_the_noised_sums_alone(kind):
     job, sent = job_of(kind), []
     contribute = job.contribute

@@ -1,6 +1,7 @@
 """No subject moves another's term or score, to the last bit, whatever the model and the request."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from threadpoolctl import threadpool_limits
 from fedbold_common.data.cohort import Atlas
 from fedbold_common.encoders.lookup import encoder_of
 from fedbold_common.encoders.memo import remember_features
+from fedbold_common.learning.cohort_table import CohortJob
 from fedbold_common.learning.prediction import predict_unadapted
 from fedbold_common.learning.pretraining import pretrain, pretraining_task
 from fedbold_common.learning.training import TrainingOptions, train, training_job
@@ -51,6 +53,8 @@ def job_maker(kind, encoder, values, random):
     if kind == "pretrain":
         task = pretraining_task(encoder, ATLAS)
         return lambda: task.job([], None, "cpu")
+    if kind == "cohort":
+        return lambda: CohortJob([], TERMS)
     if kind == "validate":
         model = crafted_model(train(SITE, TrainingOptions(encoder)), values, random)
         return lambda: EvaluateJob(model, Contributor(name="A"), TERMS, "cpu")
@@ -78,8 +82,13 @@ def crafted_requests(job, values, random):
 
 
 @pytest.mark.parametrize("values", VALUES)
-@pytest.mark.parametrize("encoder", ENCODERS)
-@pytest.mark.parametrize("kind", ["pretrain", "train", "train from", "continue", "validate"])
+@pytest.mark.parametrize(
+    ("kind", "encoder"),
+    [
+        *product(["pretrain", "train", "train from", "continue", "validate"], ENCODERS),
+        ("cohort", "connectome"),
+    ],
+)
 def test_removing_any_subject_leaves_every_other_term_bit_for_bit(kind, encoder, values):
     random = np.random.default_rng([VALUES.index(values), ENCODERS.index(encoder), len(kind)])
     make, everyone = job_maker(kind, encoder, values, random), range(5 if encoder == "graph" else 9)

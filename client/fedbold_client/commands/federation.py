@@ -20,7 +20,7 @@ from fedbold_common.cli import (
     print_json,
     tell,
 )
-from fedbold_common.data.options import LabelOptions, ScanOptions
+from fedbold_common.data.options import DemographicOptions, LabelOptions, ScanOptions
 from fedbold_common.errors import FedboldError
 from fedbold_common.table_output import print_table
 
@@ -30,12 +30,30 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 
+def _table_option(summary: str, default: str | bool = False) -> typer.models.OptionInfo:
+    return typer.Option(help=summary, show_default=default, rich_help_panel="For a study's table")
+
+
+def demographic_options(
+    age_column: Annotated[
+        str | None, _table_option("Age in years, in the labels' table, or `none`.", "age")
+    ] = None,
+    sex_column: Annotated[
+        str | None, _table_option("Sex, in the labels' table, or `none`.", "sex")
+    ] = None,
+    female: Annotated[str | None, _table_option("Its code, if not F or female.")] = None,
+    male: Annotated[str | None, _table_option("Its code, if not M or male.")] = None,
+) -> DemographicOptions:
+    return DemographicOptions(age_column, sex_column, female, male)
+
+
 @app.command()
-@option_groups(scans=scan_options, labels=optional_label_options)
+@option_groups(scans=scan_options, labels=optional_label_options, demographics=demographic_options)
 def serve(
     data: Annotated[Path, typer.Argument(help="Folder of this site's scans.")],
     scans: ScanOptions,
     labels: LabelOptions | None,
+    demographics: DemographicOptions,
     once: Annotated[
         bool,
         typer.Option("--once", help="Answer what is waiting, and exit: for cron or a batch job."),
@@ -51,7 +69,7 @@ def serve(
     from fedbold_common.protocol.processes import interrupt_on_terminate
 
     interrupt_on_terminate()
-    source = service.source_on_disk(data, scans, labels, tell_about)
+    source = service.source_on_disk(data, scans, labels, tell_about, demographics)
     if once:
         service.serve_once(site_home(home), source, tell, device)
         return

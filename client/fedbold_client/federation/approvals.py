@@ -67,8 +67,8 @@ def _require_allowed(file: PolicyFile, task: Task) -> None:
     policy, needs, where = file.load(), task.needs, file.path
     if needs.code and needs.code not in (*BUILT_IN_ENCODERS, *policy.plugins):
         raise RefusedError(Refusal.POLICY, f"`plugins` in {where} does not name {needs.code!r}.")
-    if task.kind not in policy.tasks:
-        raise RefusedError(Refusal.POLICY, f"`tasks` in {where} does not allow {task.kind}.")
+    if (kind := task.part_of or task.kind) not in policy.tasks:
+        raise RefusedError(Refusal.POLICY, f"`tasks` in {where} does not allow {kind}.")
     if task.privacy is None and policy.scans == "private":
         raise RefusedError(
             Refusal.POLICY,

@@ -8,6 +8,7 @@ from fedbold_common.errors import FedboldError
 from fedbold_common.models.card import Description
 from fedbold_common.models.describe import printable
 from fedbold_common.privacy.accounting import PrivacyTerms, epsilon_of, worst_case_auc
+from fedbold_common.protocol.forecast import describe_forecast, forecast_stage
 from fedbold_common.protocol.peer import Peer
 from fedbold_common.protocol.plan import HELD_OUT_ONE_IN, Plan, Turn
 from fedbold_common.protocol.visits import APPROVAL_DAYS, describe_visits
@@ -29,6 +30,8 @@ def describe_plan(home: SiteHome, plan: Plan) -> Rows:
     rows.append(("Cohort", _cohort(served)))
     if plan.needs_labels_of(name):
         rows += _labels(home, plan, turns, served.labels if served else None)
+    if served and served.labels:
+        rows += _forecast(plan, name, served.labels)
     if earlier := plan.continues:
         rows.append(
             ("Continues", f"plan {earlier.plan[:12]}, from round {earlier.first_round + 1}")
@@ -78,13 +81,28 @@ def _labels(home: SiteHome, plan: Plan, turns: list[Turn], coding: ServedLabels 
         meaning = f"--positive must mean {wanted.positive}, against {wanted.negative}"
         return [("Labels", f"NOT KNOWN, as `serve` has not started with --labels. Its {meaning}")]
     ours = coding.classes
-    stated = _in_words(coding.stated) if any(each.task.trains for each in turns) else []
+    stated = _in_words(coding.stated)
     return [
         ("Labels", f"from the column {coding.column}. Check that these are the right way round:"),
         ("Positive", f"{ours.positive} = {wanted.positive}: {coding.positives} subjects"),
         ("Negative", f"{ours.negative} = {wanted.negative}: {coding.negatives} subjects"),
+        *(("Age and sex", coding.demographics) for each in turns if each.task.needs.demographics),
         *(("Also leaves", f"as given to `serve`, the {words}") for words in stated),
     ]
+
+
+def _forecast(plan: Plan, name: str, coding: ServedLabels) -> Rows:
+    """A site knows no size but its own, which stands in for every other's."""
+    size = coding.positives + coding.negatives
+    prevalence = coding.positives / size
+    if not (stages := describe_forecast(plan, dict.fromkeys(plan.names, size), prevalence)):
+        return []
+    validators = [each for each in plan.turns if each.task.validates]
+    if len(validators) > 1 and (own := [each for each in validators if each.peers[0].name == name]):
+        alone = own[0].stage.model_copy(update={"sites": (name,)})
+        stages += [f"This site's row: {forecast_stage(plan, alone, {name: size}, prevalence)}"]
+    start = f"if every site has {size} labelled subjects, as this one has:"
+    return [("Forecast", start), *(("Expect", each) for each in stages)]
 
 
 def _classes_of(home: SiteHome, model: str) -> Classes:

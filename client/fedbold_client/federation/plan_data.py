@@ -1,14 +1,15 @@
 """A site's data, and which of its subjects each turn of a plan uses."""
 
 from collections.abc import Callable, Container
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from fedbold_client.home import SiteHome
 from fedbold_client.home.plans import ServedCohort, ServedLabels
 from fedbold_client.training import require_unseen, trained_here
-from fedbold_common.data.cohort import Atlas, Classes, Cohort, LabelledCohort
+from fedbold_common.data.cohort import Atlas, Classes, Cohort, LabelledCohort, Subject
+from fedbold_common.data.demographics import describe_demographics
 from fedbold_common.errors import FedboldError
 from fedbold_common.job import SiteData, unlabelled
 from fedbold_common.learning.confounding import require_unconfounded
@@ -49,8 +50,12 @@ class DataSource:
             negatives=int((found.labels == 0).sum()),
             sha256=found.sha256,
             stated=self.stated,
+            demographics=describe_demographics(found.cohort),
         )
         label_of = dict(zip(found.cohort.ids, found.labels, strict=True))
+        described = dict(zip(found.cohort.ids, found.cohort.subjects, strict=True))
+        subjects = tuple(described.get(each.id, each) for each in cohort.subjects)
+        cohort = replace(cohort, subjects=subjects)
         return served.model_copy(update={"labels": labels}), cohort, label_of
 
 
@@ -76,6 +81,7 @@ class PlanData:
                 f"There are now {served}."
             )
         self._cohort = _among(cohort, set(shown.ids))
+        self._demographics = {each.id: (each.age, each.sex) for each in shown.subjects}
         home.scan_marks.record(plan.sha256, self._cohort)
         content = f"{plan.sha256} {approved.model_dump_json()} {self._cohort.sha256}"
         self.tag = self._identity.secret("cohort tag", content.encode()).hex()
@@ -105,6 +111,10 @@ class PlanData:
         draw = self._identity.secret("held out", f"{self.plan.sha256} {subject_id}".encode())
         return draw[0] % HELD_OUT_ONE_IN == 0
 
+    def _described(self, subject: Subject) -> Subject:
+        age, sex = self._demographics[subject.id]
+        return replace(subject, age=age, sex=sex)
+
     def _all(self, turn: Turn, parent: Model | None) -> SiteData:
         data: SiteData = self._cohort
         if turn.task.needs.labels and (served := self.approved.labels):
@@ -112,6 +122,8 @@ class PlanData:
                 wanted = self.plan.classes or (parent.card.classes if parent else None)
                 _require_same_sense(served.classes, wanted)
             cohort = _among(self._cohort, self._label_of)
+            if turn.task.needs.demographics:
+                cohort = replace(cohort, subjects=tuple(map(self._described, cohort.subjects)))
             labels = np.array([self._label_of[each] for each in cohort.ids])
             data = LabelledCohort(cohort, labels, served.classes)
         with refusing(Refusal.POLICY):

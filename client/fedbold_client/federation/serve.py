@@ -16,8 +16,9 @@ from fedbold_client.federation.plan_data import DataSource
 from fedbold_client.federation.site import Site, client_app
 from fedbold_client.home import SiteHome
 from fedbold_common.data.cohort import Atlas, Cohort, LabelledCohort
+from fedbold_common.data.demographics import with_demographics
 from fedbold_common.data.labels import label_cohort
-from fedbold_common.data.options import LabelOptions, ScanOptions
+from fedbold_common.data.options import DemographicOptions, LabelOptions, ScanOptions
 from fedbold_common.data.scans import read_cohort
 from fedbold_common.encoders.devices import require_device
 from fedbold_common.errors import FedboldError
@@ -33,7 +34,11 @@ _MAX_IDLE_SECONDS = 30
 
 
 def source_on_disk(
-    data: Path, scans: ScanOptions, labels: LabelOptions | None, show: Callable[[Cohort], None]
+    data: Path,
+    scans: ScanOptions,
+    labels: LabelOptions | None,
+    show: Callable[[Cohort], None],
+    demographics: DemographicOptions | None = None,
 ) -> DataSource:
     """Files are read anew for each plan. `show` tells the operator who was left out."""
     shown: set[object] = set()
@@ -52,7 +57,9 @@ def source_on_disk(
         return DataSource(read)
 
     def label(cohort: Cohort) -> LabelledCohort:
-        labelled = label_cohort(cohort, labels)
+        labelled = label_cohort(
+            with_demographics(cohort, labels, demographics or DemographicOptions()), labels
+        )
         show_news(labelled.cohort)
         return labelled
 

@@ -163,8 +163,8 @@ class Site:
         if (owed := replies.owed(costs)) > 1e-9:
             with refusing(Refusal.BUDGET):
                 self._home.ledger.require_room(owed)
-        labels, trains = (data.approved.labels, any(each.task.trains for each in turns))
-        ready = Readiness(cohort_tag=data.tag, stated=labels.stated if labels and trains else None)
+        labels = data.approved.labels
+        ready = Readiness(cohort_tag=data.tag, stated=labels.stated if labels else None)
         return ready.model_dump_json().encode()
 
     def _work_on(self, turn: Turn, parent_sha256: str | None) -> _Work:

@@ -28,7 +28,9 @@ class ServedLabels(Record):
     negatives: int
     sha256: Hex32
     stated: Description
-    """What the operator gave for the card of a model that the site trains."""
+    """What the operator gave for a model's card and a study's report."""
+    demographics: str = ""
+    """What was read of the labelled subjects' age and sex, in words."""
 
 
 class ServedCohort(Document):

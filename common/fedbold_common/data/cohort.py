@@ -4,13 +4,15 @@ import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 from pydantic import Field, PositiveInt, model_validator
 
 from fedbold_common.errors import FedboldError
 from fedbold_common.records import Record
+
+Sex = Literal["female", "male"]
 
 
 class LabelImage(Record):
@@ -75,6 +77,9 @@ class Subject:
     repetition_time: float | None = None
     folder: tuple[str, ...] = ()
     sessions: tuple[str, ...] = ()
+    age: float | None = None
+    """In years. Like `sex`, it is read only for a study's table, and no model sees it."""
+    sex: Sex | None = None
 
     @property
     def time_points(self) -> int:
@@ -161,8 +166,10 @@ class LabelledCohort:
 
     @property
     def sha256(self) -> str:
-        """A hash of the scans and their labels."""
-        return hashlib.sha256(repr((self.cohort.sha256, self.labels.tolist())).encode()).hexdigest()
+        """A hash of the scans, their labels, and any age and sex."""
+        known = [(s.id, s.age, s.sex) for s in self.cohort.subjects if s.age or s.sex]
+        content = (self.cohort.sha256, self.labels.tolist(), *known)
+        return hashlib.sha256(repr(content).encode()).hexdigest()
 
     def take(self, indices: Iterable[int]) -> "LabelledCohort":
         """The subjects at these indices, with their labels."""

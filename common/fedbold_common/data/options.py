@@ -53,6 +53,25 @@ class LabelOptions:
     id_column: str | None = None
 
 
+@dataclass(frozen=True)
+class DemographicOptions:
+    """Where the table of diagnoses has age in years and sex, if not under their usual names.
+
+    A column of `none` is not read. `female` and `male` are codes, such as 2 and 1.
+    """
+
+    age_column: str | None = None
+    sex_column: str | None = None
+    female: str | None = None
+    male: str | None = None
+
+    def __post_init__(self) -> None:
+        if (self.female or self.male) and (
+            self.female == self.male or None in (self.female, self.male)
+        ):
+            raise FedboldError("Give `female` and `male` together, each with a code of its own.")
+
+
 class Denoising(StrEnum):
     """nilearn's strategies for fMRIPrep's confounds, or none."""
 

@@ -57,6 +57,7 @@ class Needs:
     classes: Classes | None = None
     parent: ModelReference | None = None
     public_scans: bool = False
+    demographics: bool = False
 
 
 class BaseTask(Record):
@@ -71,6 +72,8 @@ class BaseTask(Record):
     """Whether it fits a model to labels, so that its subjects cannot validate that model."""
     validates: ClassVar[bool] = False
     """Whether each site does it alone, with no masks, on subjects who did not train."""
+    part_of: ClassVar[str | None] = None
+    """The kind of task that it only comes with, and that a site's policy allows it under."""
 
     atlas: Atlas
 
@@ -209,13 +212,12 @@ class TrainTask(_EncoderTask):
         if card.steps:
             return (
                 f"A classifier of {self.classes.positive} against {self.classes.negative} was "
-                f"continued from an earlier model, as its step {len(card.steps)}, on about "
-                f"{card.cohort_size} subjects (a noised count) {where}, the earlier steps included."
+                f"continued from an earlier model, as its step {len(card.steps)}, {where}, the "
+                "earlier steps included."
             )
         return (
             f"A linear classifier of {self.classes.positive} against {self.classes.negative} was "
-            f"trained on about {card.cohort_size} subjects (a noised count) {where}, any "
-            "pretraining included."
+            f"trained {where}, any pretraining included."
         )
 
 
@@ -251,6 +253,36 @@ class EvaluateTask(BaseTask):
             "masks. The coordinator learns roughly how well the model does here, and the size of "
             "each class.",
         }
+
+
+class CohortTask(BaseTask):
+    """Counts the subjects who train, by class, sex, age and head motion."""
+
+    title = "the cohort's table"
+    part_of = "train"
+
+    kind: Literal["cohort"] = "cohort"
+    classes: Classes
+    privacy: PrivacyTerms
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(labels=True, classes=self.classes, demographics=True)
+
+    def _job(self, sites: Sites, parent: Model | None, device: str) -> Job[Any]:
+        from fedbold_common.learning.cohort_table import CohortJob
+
+        return CohortJob(sites, self.privacy)
+
+    def describe(self, subjects: str) -> dict[str, str]:
+        return {
+            "Task": f"count {subjects} by class, and within a class by sex, age and head motion, "
+            f"for the study's report (epsilon {self.privacy.epsilon:g}, part of the total below)",
+            "Leaves": "noised counts, under masks.",
+        }
+
+    def method(self, card: Card, where: str) -> str:
+        return f"The training subjects were counted by class, sex, age and head motion {where}."
 
 
 class StatisticTask(BaseTask):
@@ -293,5 +325,6 @@ class StatisticTask(BaseTask):
 
 
 Task = Annotated[
-    PretrainTask | TrainTask | EvaluateTask | StatisticTask, Field(discriminator="kind")
+    PretrainTask | TrainTask | EvaluateTask | CohortTask | StatisticTask,
+    Field(discriminator="kind"),
 ]

@@ -34,7 +34,7 @@ from fedbold_common.models.card import (
     Validation,
 )
 from fedbold_common.models.model_file import Model
-from fedbold_common.privacy.accounting import PrivacyTerms, combined
+from fedbold_common.privacy.accounting import PrivacyTerms, combined, mu_squared_of
 from fedbold_common.privacy.mechanism import Sum
 
 BINS = 6
@@ -111,11 +111,7 @@ class EvaluateJob(Job[Model]):
             # Sheppard's formula, for two normal variables.
             concordance = (total["concordance"] / state["count"]).clip(-1, 1)
             return state | {"correlation": np.sin(np.pi / 2 * concordance)}
-        noise = [
-            self.total_noise(_SUMS[2]["histograms"]),
-            self.total_noise(_SUMS[1]["concordance"]),
-        ]
-        return state | total | {"noise": np.array(noise)}
+        return state | total | {"noise": site_noise(self._terms)}
 
     def result(self, state: Arrays) -> Model:
         site = self.sites[0]
@@ -146,6 +142,12 @@ class SiteResult:
 def own_noise(terms: PrivacyTerms) -> PrivacyTerms:
     """The terms of a site that relies on no other's noise."""
     return terms.model_copy(update={"colluding_sites": None})
+
+
+def site_noise(terms: PrivacyTerms) -> np.ndarray:
+    """Return the deviation of one site's noise on each bin of a class, and on the concordance."""
+    sums = _SUMS[2]["histograms"], _SUMS[1]["concordance"]
+    return np.array([each.noise_deviation(mu_squared_of(terms)) for each in sums])
 
 
 def subjects_at(site: Contributor, model: Model) -> Subjects:

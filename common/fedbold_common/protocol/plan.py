@@ -142,6 +142,7 @@ class Plan(Document):
             _check_stage(stage)
         if len(self.stages) > 1:
             _check_sequence(self.stages)
+        _check_parts(self.stages)
         if self.noised and self.continues:
             raise ValueError("a run with noise cannot continue another")
         if any(each.mu_squared <= 0 for each in self.turns):
@@ -201,6 +202,12 @@ class Plan(Document):
                 found.append(Turn(len(found), stage, group, follows))
         return found
 
+    @property
+    def first_model_turn(self) -> Turn:
+        """The only turn that may start from a model from outside the plan."""
+        turns = self.turns
+        return next((each for each in turns if each.task.makes), turns[0])
+
     def turns_of(self, name: str) -> list[Turn]:
         return [each for each in self.turns if any(peer.name == name for peer in each.peers)]
 
@@ -247,10 +254,18 @@ def _check_stage(stage: Stage) -> None:
         raise ValueError(f"the number of colluding sites must be from 0 to {sites - 1}")
 
 
+def _check_parts(stages: Sequence[Stage]) -> None:
+    sites = {stage.task.kind: set(stage.sites) for stage in stages}
+    for task, own in ((stage.task, set(stage.sites)) for stage in stages):
+        if task.part_of and sites.get(task.part_of) != own:
+            raise ValueError(f"{task.title} is for just the sites that {task.part_of}")
+
+
 def _check_sequence(stages: Sequence[Stage]) -> None:
     tasks = [stage.task for stage in stages]
     if len({task.kind for task in tasks}) < len(tasks) or any(
-        first.makes != second.takes or second.needs.parent for first, second in pairwise(tasks)
+        first.makes and (first.makes != second.takes or second.needs.parent)
+        for first, second in pairwise(tasks)
     ):
         raise ValueError("each stage of a study has its own task, and starts from the one before")
     if any(task.privacy is None or task.needs.public_scans for task in tasks):

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 
 from fedbold_common.data.cells import name_key, to_number, value_key
 from fedbold_common.data.cohort import Atlas, Classes, Cohort, LabelledCohort
+from fedbold_common.data.demographics import with_demographics
 from fedbold_common.data.labels import Labels, attach_labels, read_columns, read_labels
 from fedbold_common.data.messages import about, some
-from fedbold_common.data.options import LabelOptions
+from fedbold_common.data.options import DemographicOptions, LabelOptions
 from fedbold_common.data.quality.duplicates import duplicates
 from fedbold_common.data.scans import read_cohort
 from fedbold_common.data.tables.table import read_table
@@ -88,6 +89,12 @@ class StudySites:
         if ids is None:
             return whole
         return whole.take(n for n, each in enumerate(whole.cohort.ids) if each in wanted)
+
+    def with_demographics(self, site: StudySite) -> LabelledCohort:
+        """Return a site's labelled subjects with age and sex. Codes are read as ABIDE's."""
+        whole, codes = self.labelled(site), DemographicOptions(female="2", male="1")
+        described = with_demographics(whole.cohort, self._label_options(site), codes)
+        return replace(whole, cohort=described)
 
     def truth(self, site: StudySite) -> dict[str, int]:
         """Return the labels of a site in the role of a target, by subject."""

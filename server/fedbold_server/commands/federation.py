@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from fedbold_common.models.card import Description
     from fedbold_common.models.model_file import Model
     from fedbold_server.federation.run_store import FederatedRun
+    from fedbold_server.federation.study_design import SiteSizes
     from fedbold_server.home import CoordinatorHome
 
 app = typer.Typer()
@@ -55,6 +56,7 @@ class RunOptions:
     home: "CoordinatorHome"
     wait: float
     plan_only: bool
+    sizes: "SiteSizes"
     as_json: bool
 
 
@@ -64,8 +66,16 @@ def run_options(
         typer.Option(min=0, help="Seconds to wait for a site, before leaving the run to `serve`."),
     ] = 600,
     plan_only: Annotated[
-        bool, typer.Option("--plan-only", help="Write the plan and print its path; run nothing.")
+        bool, typer.Option("--plan-only", help="Write the plan and its forecast; run nothing.")
     ] = False,
+    subjects: Annotated[
+        str | None,
+        typer.Option(
+            help="Labelled subjects, for the forecast: 60 at each site, or NYU=175,UM=110.",
+            metavar="SIZES",
+            show_default="100 at each",
+        ),
+    ] = None,
     plugin: Annotated[
         list[str] | None, typer.Option(help="Let this encoder from another package run here.")
     ] = None,
@@ -73,10 +83,13 @@ def run_options(
     home: HomeOption = None,
 ) -> RunOptions:
     from fedbold_common.encoders.lookup import allow_plugins
+    from fedbold_server.federation.study_design import SiteSizes
     from fedbold_server.home import CoordinatorHome
 
     click.get_current_context().with_resource(allow_plugins(*plugin or ()))
-    return RunOptions(CoordinatorHome.open(home), wait, plan_only, as_json)
+    coordinator = CoordinatorHome.open(home)
+    sizes = SiteSizes.stated(subjects, [peer.name for peer in coordinator.members.peers()])
+    return RunOptions(coordinator, wait, plan_only, sizes, as_json)
 
 
 def card_options(
@@ -164,6 +177,10 @@ def study(
         str | None, _sites_option("Sites that pretrain.", "all but those that only validate")
     ] = None,
     validation_epsilon: ValidationEpsilonOption = None,
+    cohort_epsilon: Annotated[
+        float | None,
+        typer.Option(help="The privacy cost of the cohort's table; 0 for none.", show_default="1"),
+    ] = None,
     *,
     description: "Description",
     options: RunOptions,
@@ -171,6 +188,7 @@ def study(
     """Pretrain, train, validate and publish a model, with one approval from each site."""
     from fedbold_server.federation import planning
     from fedbold_server.federation.launch import open_run
+    from fedbold_server.federation.study_design import Choices, design_study
 
     home = options.home
     task = training(home, parent=parent or planning.NO_ENCODER)
@@ -179,8 +197,9 @@ def study(
         *map(names, (unlabelled, pretrain_at, train_at, validate_at)),
         trained_parent=planning.sites_that_trained(home, task.parent),
     )
-    terms = planning.validation_terms(validation_epsilon, task.privacy.delta)
-    planned = planning.plan_study(name, roles, task, terms)
+    named = bool(validate_at or train_at), bool(pretrain_at)
+    choices = Choices(validation_epsilon, cohort_epsilon, *named)
+    planned = design_study(home, name, roles, task, options.sizes, choices, tell)
     carry_out_and_show(open_run(home, planned, description=description), options)
 
 
@@ -347,6 +366,9 @@ def carry_out_and_show(run: "FederatedRun", options: RunOptions) -> None:
     tell(f"Run {run.id} has the plan {plan.sha256}")
     for stage in plan.stages if len(plan.stages) > 1 else ():
         tell(f"  {stage.task.kind}: {', '.join(stage.sites)}")
+    facts["forecast"] = forecast = options.sizes.forecast(plan)
+    if forecast:
+        tell("\n  ".join(["Forecast:", *forecast]))
     tell(f"Visits: {describe_visits(plan)}")
     tell(f"Each of {', '.join(plan.names)} approves it: site-client approve {plan.sha256}")
     if options.plan_only:
@@ -385,7 +407,7 @@ def _show_model(
         print(f"{heading}: {text}")
     if results:
         print()
-        print_table(RESULTS_HEADER, result_rows(results))
+        print_table(RESULTS_HEADER, result_rows(run.plan, results))
         print()
     if name := run.plan.publish_as:
         print(published_line(options.home.registry, name, model.sha256))

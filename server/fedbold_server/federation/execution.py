@@ -35,7 +35,7 @@ class Execution:
 
         def is_done(turn: Turn) -> bool:
             if turn.task.validates:
-                return self.run.site_result(turn).path.exists()
+                return self.run.site_result(turn).load() is not None
             return turn.index < reached
 
         return [
@@ -92,7 +92,7 @@ class Execution:
         if (terms := trained.card.privacy) is None:
             return None
         plan = self.run.plan
-        start = self.parent(plan.turns[0])
+        start = self.parent(plan.first_model_turn)
         inherited = mu_squared_of(start.card.privacy) if start and start.card.privacy else 0.0
         validating = inherited + max(plan.mu_squared_by_group(n)[0] for n in plan.stages[-1].sites)
         if validating <= mu_squared_of(terms):

@@ -191,7 +191,7 @@ def enrolled_keys(home: CoordinatorHome, run: FederatedRun) -> dict[Peer, bytes]
 
 def _create(home: CoordinatorHome, plan: Plan, start: Position | None = None) -> FederatedRun:
     """Whatever would stop the run at its first job, or at publishing, stops it now."""
-    first, parent = plan.turns[0], None
+    first, parent = plan.first_model_turn, None
     if named := first.task.needs.parent:
         parent = home.registry.get(named.name)
         if parent.sha256 != named.sha256:
@@ -201,6 +201,8 @@ def _create(home: CoordinatorHome, plan: Plan, start: Position | None = None) ->
         if stage.publish_as and stage.task.makes:
             classes = stage.task.needs.classes or (parent.card.classes if parent else None)
             home.registry.require_successor(stage.publish_as, stage.task.makes, plan.atlas, classes)
+    if first.index:
+        job = plan.turns[0].job(None, "cpu")
     return home.runs.create(plan, job.rounds, start, parent)
 
 

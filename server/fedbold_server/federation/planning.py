@@ -19,6 +19,7 @@ from fedbold_common.learning.starting_point import (
 from fedbold_common.learning.tasks import (
     FEDERATION_EPSILON,
     VALIDATION_EPSILON,
+    CohortTask,
     EvaluateTask,
     ModelReference,
     TrainTask,
@@ -171,11 +172,18 @@ class Roles:
 
 
 def plan_study(
-    name: str, roles: Roles, training: TrainTask, validation: PrivacyTerms
+    name: str,
+    roles: Roles,
+    training: TrainTask,
+    validation: PrivacyTerms,
+    cohort: PrivacyTerms | None = None,
 ) -> tuple[Stage, ...]:
-    """Pretrain, unless `training` names a parent; then train; then validate."""
+    """Count the `cohort`; pretrain, unless `training` names a parent; train; and validate."""
     stages, terms = [], training.privacy
     require_model_name(name)
+    if cohort:
+        table = CohortTask(atlas=training.atlas, classes=training.classes, privacy=cohort)
+        stages.append(Stage(task=table, sites=roles.training, publish_as=None))
     if training.parent is None:
         require_model_name(encoder_name := f"{name}-encoder")
         pretraining = pretraining_task(
@@ -187,7 +195,8 @@ def plan_study(
             colluding_sites=terms.colluding_sites,
         )
         stages.append(Stage(task=pretraining, sites=roles.pretraining, publish_as=encoder_name))
-    evaluation = EvaluateTask(atlas=training.atlas, privacy=validation)
     stages.append(Stage(task=training, sites=roles.training, publish_as=name))
-    stages.append(Stage(task=evaluation, sites=roles.validation, publish_as=name))
+    if roles.validation:
+        evaluation = EvaluateTask(atlas=training.atlas, privacy=validation)
+        stages.append(Stage(task=evaluation, sites=roles.validation, publish_as=name))
     return tuple(stages)

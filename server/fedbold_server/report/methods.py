@@ -3,9 +3,13 @@
 from dataclasses import dataclass
 
 from fedbold_common.data.atlases import describe as describe_atlas
+from fedbold_common.learning.cohort_table import CohortTable, NoisedCount
+from fedbold_common.learning.forecast import validated_count
 from fedbold_common.models.card import Card, Validation
 from fedbold_common.models.describe import figure_cells
+from fedbold_common.privacy.accounting import PrivacyTerms, epsilon_of, mu_squared_of
 from fedbold_common.protocol.plan import HELD_OUT_ONE_IN, Plan
+from fedbold_server.report.protocols import Protocols
 
 _REFERENCES = {
     "Beutel et al., 2020": "Beutel DJ, Topal T, Mathur A, et al. (2020). Flower: a friendly "
@@ -29,14 +33,18 @@ class Methods:
     references: list[str]
 
 
-def methods_paragraph(plan: Plan, card: Card) -> Methods:
-    scans = [describe_atlas(card.atlas)]
-    scans += [f"repetition time {card.repetition_time:g} s"] if card.repetition_time else []
-    scans += [f"preprocessing: {card.preprocessing}"] if card.preprocessing else []
+def methods_paragraph(
+    plan: Plan,
+    card: Card,
+    protocols: Protocols,
+    trained: NoisedCount | None,
+    table: CohortTable | None,
+) -> Methods:
     sentences = [
         f"Resting-state fMRI was analysed with fedbold {plan.release} on Flower (Beutel et al., "
         "2020), and no scan left its site.",
-        f"The input was regional time series ({'; '.join(scans)}).",
+        f"The input was regional time series ({describe_atlas(card.atlas)}).",
+        *protocols.sentences,
         f"Features came from {_ENCODERS.get(card.encoder, f'the encoder {card.encoder}')}.",
     ]
     if networks := card.settings.get("networks"):
@@ -49,9 +57,10 @@ def methods_paragraph(plan: Plan, card: Card) -> Methods:
     masked = [stage for stage in plan.stages if not stage.task.validates]
     for stage in masked:
         terms = stage.task.privacy
-        noise = f"epsilon {terms.epsilon:g}" if terms else "no noise"
+        noise = f"epsilon {terms.epsilon:.3g}" if terms else "no noise"
         where = f"at {len(stage.sites)} sites ({', '.join(stage.sites)}), with {noise}"
         sentences.append(stage.task.method(card, where))
+    sentences += _subjects(plan, trained, table)
     if masked:
         sentences.append(
             "Sites sent only sums over their subjects, under pairwise masks that cancel in the "
@@ -59,9 +68,29 @@ def methods_paragraph(plan: Plan, card: Card) -> Methods:
         )
     if plan.stages[-1].task.validates and card.validation and card.validation.by_site:
         sentences += _validation(card.validation)
+    elif card.kind == "source" and not card.validation:
+        sentences.append("The classifier has not been validated.")
     sentences.append(_privacy(card))
+    if table and card.privacy:
+        sentences.append(_privacy_with_table(plan, card.privacy))
     paragraph = " ".join(sentences)
     return Methods(paragraph, [text for key, text in _REFERENCES.items() if key in paragraph])
+
+
+def _subjects(plan: Plan, trained: NoisedCount | None, table: CohortTable | None) -> list[str]:
+    if trained is None:
+        return []
+    by_class = ""
+    if table and (classes := plan.classes):
+        everyone = table.rows[0]
+        by_class = (
+            f": {everyone.positive} in the class {classes.positive}, and {everyone.negative} in "
+            f"the class {classes.negative}"
+        )
+    return [
+        "Numbers of subjects were released only with privacy noise, and are given with 95% "
+        f"intervals. The training subjects numbered {trained}{by_class}."
+    ]
 
 
 def _validation(found: Validation) -> list[str]:
@@ -72,14 +101,30 @@ def _validation(found: Validation) -> list[str]:
     places = [f"at {new}, which did not train it"] if new else []
     places += [f"on one in {HELD_OUT_ONE_IN} subjects held out at {held_out}"] if held_out else []
     auc, balanced_accuracy = figure_cells(found)
+    count: object = found.subjects
+    if found.privacy:
+        count = validated_count(found.subjects, len(found.by_site), found.privacy)
+    outcome = (
+        f"On {count} subjects, the AUC was {auc} and the balanced accuracy {balanced_accuracy}; "
+        "the 95% intervals cover both sampling and the privacy noise."
+    )
+    if found.auc is None:
+        outcome = f"With {count} subjects, the privacy noise left no estimate of the AUC."
     return [
         f"The classifier was validated {' and '.join(places)}.",
         "Each site centred the scores, regressed out log mean framewise displacement (estimated "
         "from the series where it was not measured) and released a noised histogram for each class "
         f"(epsilon {found.privacy.epsilon:g}); the model was not otherwise adapted.",
-        f"On about {found.subjects} subjects, the AUC was {auc} and the balanced accuracy "
-        f"{balanced_accuracy}; the 95% intervals cover both sampling and the privacy noise.",
+        outcome,
     ]
+
+
+def _privacy_with_table(plan: Plan, terms: PrivacyTerms) -> str:
+    """Those who validate are not in the table, so it adds only to the cost of training."""
+    counting = sum(turn.mu_squared for turn in plan.turns if turn.task.needs.demographics)
+    training = next(filter(None, (s.task.privacy for s in plan.stages if s.task.trains)))
+    dearest = max(mu_squared_of(terms), mu_squared_of(training) + counting)
+    return f"With the cohort's table, epsilon is {epsilon_of(dearest, terms.delta):.3g}."
 
 
 def _privacy(card: Card) -> str:

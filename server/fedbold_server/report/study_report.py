@@ -1,10 +1,12 @@
 """The page, made from the plan and from noised results alone."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from fedbold_common.errors import FedboldError
-from fedbold_common.models.card import Card, Description, SiteFigures
+from fedbold_common.learning.forecast import validated_count
+from fedbold_common.models.card import Card, Description, Figures, SiteFigures
 from fedbold_common.models.describe import describe_card, figure_cells
 from fedbold_common.models.model_file import Model
 from fedbold_common.pages import write_page
@@ -13,9 +15,11 @@ from fedbold_common.protocol.plan import Plan, Stage
 from fedbold_server.federation.launch import execution_of
 from fedbold_server.federation.run_store import FederatedRun
 from fedbold_server.home import CoordinatorHome
+from fedbold_server.report.counts import cohort_rows, cohort_table, trained_count
 from fedbold_server.report.methods import methods_paragraph
+from fedbold_server.report.protocols import Protocols
 
-RESULTS_HEADER = ("Site", "Validated on", "Subjects (noised)", "AUC", "Balanced accuracy")
+RESULTS_HEADER = ("Site", "Validated on", "Subjects", "AUC", "Balanced accuracy")
 _SUBJECTS = {
     "new": "a site that did not train",
     "held out": "held-out subjects of a training site",
@@ -23,16 +27,17 @@ _SUBJECTS = {
 }
 
 
-def result_rows(results: Sequence[SiteFigures]) -> list[tuple[str, ...]]:
+def result_rows(plan: Plan, results: Sequence[SiteFigures]) -> list[tuple[str, ...]]:
     return [
-        (
-            each.site.name,
-            _SUBJECTS[each.subjects],
-            str(each.figures.subjects),
-            *figure_cells(each.figures),
-        )
+        (each.site.name, _SUBJECTS[each.subjects], *_cells(plan, each.figures, 1))
         for each in results
     ]
+
+
+def _cells(plan: Plan, figures: Figures, sites: int) -> tuple[str, ...]:
+    terms = plan.stages[-1].task.privacy
+    count = validated_count(figures.subjects, sites, terms) if terms else figures.subjects
+    return str(count), *figure_cells(figures)
 
 
 def write_study_report(home: CoordinatorHome, run: FederatedRun, path: Path) -> None:
@@ -45,10 +50,15 @@ def write_study_report(home: CoordinatorHome, run: FederatedRun, path: Path) -> 
     plan, model, catalogue = run.plan, Model.load(run.model_path), home.registry.catalogue()
     results = [each.figures for each in execution_of(home, run).validation()]
     card, dropped = model.card, run.dropped_sites()
-    rows = result_rows(results)
-    if card.validation and len(card.validation.by_site) > 1:
-        together = card.validation
-        rows.append(("Together", "", str(together.subjects), *figure_cells(together)))
+    rows, table = result_rows(plan, results), cohort_table(run)
+    if results and card.validation and (sites := len(card.validation.by_site)) > 1:
+        rows.append(("Together", "", *_cells(plan, card.validation, sites)))
+    stated = run.stated_by_sites()
+    labelled = filter(plan.needs_labels_of, plan.names)
+    protocols = Protocols.of(
+        {name: stated.get(name, Description()) for name in labelled}, plan.description
+    )
+    trained = trained_count(plan, card, table)
     write_page(
         path,
         Path(__file__).with_name("study.html"),
@@ -56,17 +66,33 @@ def write_study_report(home: CoordinatorHome, run: FederatedRun, path: Path) -> 
         plan=plan,
         started=status.created_at,
         sha256=model.sha256,
-        version=catalogue.version_number(plan.publish_as or "", model.sha256),
+        held_back=catalogue.held(plan.publish_as or "", model.sha256),
+        model_version=catalogue.version_number(plan.publish_as or "", model.sha256),
         withdrawal=catalogue.withdrawn.get(model.sha256),
         card=card,
-        card_rows=describe_card(card),
+        card_rows=_card_rows(card),
+        trained=trained,
+        cohort=cohort_rows(table) if table else [],
+        protocols=protocols,
         verdict=_verdict(card),
         results_header=RESULTS_HEADER,
         results=rows,
         stages=[_stage_row(stage, dropped) for stage in plan.stages],
         sites=[_site_row(run, plan, name) for name in plan.names],
-        methods=methods_paragraph(plan, card),
+        methods=methods_paragraph(plan, card, protocols, trained, table),
     )
+
+
+def _card_rows(card: Card) -> list[tuple[str, str]]:
+    """Leave out the card's bare counts. The page gives its own, each with an interval."""
+    rows = [row for row in describe_card(card) if not re.match(r"about \d+ ?", row[1])]
+    return [
+        (heading, re.sub(r", on about \d+ subjects( of)?", _at, text)) for heading, text in rows
+    ]
+
+
+def _at(found: re.Match[str]) -> str:
+    return " at" if found[1] else ""
 
 
 def _verdict(card: Card) -> tuple[str, str]:
@@ -87,11 +113,11 @@ def _stage_row(stage: Stage, dropped: Sequence[str]) -> tuple[str, ...]:
         privacy = f"epsilon {terms.epsilon:g}, delta {terms.delta:g}; each site adds its own noise"
     elif terms:
         privacy = (
-            f"epsilon {terms.epsilon:g}{', pretraining included' if task.trains else ''}, "
+            f"epsilon {terms.epsilon:.3g}{', earlier stages included' if task.trains else ''}, "
             f"delta {terms.delta:g}; holds if at most {terms.colluding_sites} of the sites collude"
         )
     sites = [name for name in stage.sites if not task.validates or name not in dropped]
-    return task.title.capitalize(), ", ".join(sites), privacy, stage.publish_as or ""
+    return task.title.capitalize(), ", ".join(sites), privacy, stage.publish_as or "this report"
 
 
 def _site_row(run: FederatedRun, plan: Plan, name: str) -> tuple[str, ...]:

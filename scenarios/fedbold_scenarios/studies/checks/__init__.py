@@ -45,6 +45,8 @@ class CheckInput:
     """Gives how the method would train at a site, from an encoder that has not seen it."""
     memo: dict[Any, Any]
     """Whatever the check wants to keep from one seed to the next."""
+    with_demographics: Callable[[StudySite], LabelledCohort]
+    """Gives a site's labelled subjects with their age and sex, where its table has those."""
 
 
 def load_check(name: str) -> Callable[[CheckInput], Table]:
@@ -96,7 +98,9 @@ def _measure(
     ]
     named = {site: sites.labelled(site) for site in sites.find(entry.sites) or tasks[0].sources}
     training = partial(predictor.training_options_at, method, seed=seed)
-    given = CheckInput(trials, named, np.random.default_rng(seed), training, memo)
+    given = CheckInput(
+        trials, named, np.random.default_rng(seed), training, memo, sites.with_demographics
+    )
     read = [*((trial.task.target, site) for trial, site in trials), *named.items()]
     key = digest(
         code_digest(check.__module__),
