@@ -20,6 +20,8 @@ _MATTERS, _DRIVES, _LEAVES_NOTHING = 0.08, 0.2, 0.85
 _DRIVES_A_FEDERATION = 0.3
 """Higher, so that a site of controls can join sites that have both classes."""
 
+_MIN_HIDDEN_GROUP = 20
+
 _ONE_SCANNER = "If there is one scanner and one pipeline, say so with `one_scanner` or `scanners`."
 
 
@@ -135,9 +137,13 @@ def _within(
 
 def _hidden_groups(cohort: Cohort, rows: np.ndarray) -> list[np.ndarray]:
     split = hidden_split(cohort, rows) if len(cohort) >= MIN_TO_JUDGE else None
-    if split is None or not split[0].are_scanners:
+    if split is None:
         return [np.arange(len(cohort))]
-    halves = np.flatnonzero(split[1]), np.flatnonzero(~split[1])
+    found, halves = split[0], (np.flatnonzero(split[1]), np.flatnonzero(~split[1]))
+    # Among few subjects, a search finds a clear split in a strong disorder too.
+    are_many = min(map(len, halves)) >= _MIN_HIDDEN_GROUP
+    if not (found.other_acquisition or (found.are_scanners and are_many)):
+        return [np.arange(len(cohort))]
     return [half[each] for half in halves for each in _hidden_groups(cohort.take(half), rows[half])]
 
 

@@ -13,6 +13,9 @@ from fedbold_common.learning.adaptation import signatures as compare
 BEYOND_PEOPLE = 4.3
 """A margin that no two kinds of people reach. The young and the old of one scanner reach 3.7."""
 _WITH_OTHER_ACQUISITION = 1.5
+_MAX_SPREAD_ALONG = 0.11
+"""A scanner shifts everyone alike, so its subjects vary little along the shift. Patients vary in
+severity. This is a share of how much subjects vary in all."""
 _SIMILAR_LENGTH = 0.9
 _TRAIT_D = 3.0
 _TRAIT_RATIOS = np.log([1.5, 1.15])
@@ -47,7 +50,11 @@ class Contrast:
         separation = compare.separation(ours, theirs)
         margin = separation - compare.chance_allowance(ours, theirs)
         acquired = margin > _WITH_OTHER_ACQUISITION and _acquisitions_differ(*groups)
-        beyond = margin > BEYOND_PEOPLE and is_brain_like([*groups[0], *groups[1]])
+        beyond = (
+            margin > BEYOND_PEOPLE
+            and _distance(ours, theirs) < _MAX_SPREAD_ALONG * separation
+            and is_brain_like([*groups[0], *groups[1]])
+        )
         return cls(separation, margin, acquired, acquired or beyond)
 
     def is_explained_by(self, scores: np.ndarray, inside: np.ndarray) -> bool:
@@ -70,6 +77,15 @@ def cut(subjects: Sequence[Subject], length: int) -> list[Subject]:
         else each
         for each in subjects
     ]
+
+
+def _distance(first: np.ndarray, second: np.ndarray) -> float:
+    """How far two groups' true means lie apart, in units of how much their subjects vary in all."""
+    groups = first.astype(np.float32), second.astype(np.float32)
+    variances = np.array([each.var(axis=0, ddof=1).sum() for each in groups])
+    squared = np.square(groups[0].mean(axis=0) - groups[1].mean(axis=0)).sum()
+    by_chance = (variances / [len(first), len(second)]).sum()
+    return float(np.sqrt(max(squared - by_chance, 0) / max(variances.mean(), 1e-12)))
 
 
 def _acquisitions_differ(first: Sequence[Subject], second: Sequence[Subject]) -> bool:
