@@ -29,6 +29,7 @@ from fedbold_client.predictions import (
 )
 from fedbold_common.data.cohort import AtlasMapping, Exclusion
 from fedbold_common.errors import FedboldError
+from fedbold_common.models.describe import describe_evidence
 from fedbold_common.records import Document, Record, explain, now
 
 SUMMARY = "summary.json"
@@ -110,6 +111,20 @@ class Summary(Document):
     @property
     def ranks_only(self) -> bool:
         return not any(each.controls or each.prevalence for each in self.scanners)
+
+    @property
+    def confidence(self) -> str | None:
+        """A statement of what the probabilities and decisions rest on, if the run has any."""
+        if self.ranks_only:
+            return None
+        text = describe_evidence(self.model.card)
+        if stated := self.settings.get("expected_auc"):
+            text = f"An AUC of {stated} is expected, because --expected-auc says so."
+        if labels := sum(each.labels for each in self.scanners):
+            return f"{text} This site's {labels} labels then corrected that expectation."
+        if self.settings.get("recipe") == "paper" or self.settings.get("method") == "shot":
+            return f"{text} This method is not calibrated, so its probabilities only rank."
+        return text
 
 
 class Details(Document):

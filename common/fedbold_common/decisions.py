@@ -10,6 +10,7 @@ DEFERRAL_REASONS = {
     "too short": "The scan has under half the time points of its scanner's usual scan, so its "
     "score is biased. Scan again.",
     "ranks only": "Nothing is known of the cohort, so there is no threshold.",
+    "unproven": "The model is not shown to do better than chance, so it decides for nobody.",
     "uncertain": "At this probability, a wrong answer is expected to cost more than no answer.",
 }
 """What each value of a prediction's `reason` means."""

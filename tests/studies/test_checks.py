@@ -162,3 +162,11 @@ def test_a_check_is_added_from_outside_as_one_function(study, tmp_path, monkeypa
     tasks = 'tasks = [{ source = "A", target = "B", subjects = 10 }]\n'
     run = study(tasks + OPEN + 'checks = ["my_check:size"]')
     assert figures(run, "my_check:size") == {"B": {"n": 10}}
+
+
+def test_confidence_is_measured_with_real_and_with_shuffled_labels(study, large):
+    found = figures(study(A_TO_B + OPEN + 'checks = ["confidence"]', data=large), "confidence")
+    assert found["shuffled labels"]["decided"] <= 0.1 < found["as trained"]["decided"]
+    assert (
+        found["validated on the other half"]["expected AUC"] != found["half a site"]["expected AUC"]
+    )

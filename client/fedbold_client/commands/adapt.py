@@ -204,6 +204,8 @@ def _show(run: "Run", out: Path, as_json: bool) -> None:
     if not summary.model.verified_at:
         print(f"Model: {printable(summary.model.name)} (unsigned)")
     print(f"Subjects: {summary.subjects} ({'ranked' if summary.ranks_only else calls})")
+    if summary.confidence:
+        print(f"Confidence: {summary.confidence}")
     if len(summary.scanners) > 1:
         sizes = (f"{each.name} ({scanners[each.name]})" for each in summary.scanners)
         print(f"Scanners: {', '.join(sizes)}")

@@ -12,7 +12,7 @@ import numpy as np
 
 from fedbold_common.encoders.head import centre_of, to_deviations
 from fedbold_common.encoders.settings import EncoderSettings
-from fedbold_common.models.card import Card, Evidence, Validation
+from fedbold_common.models.card import MIN_SEPARATION_TO_DECIDE, Card, Evidence, Validation
 
 _MIN_SEPARATION = 0.05
 """It keeps the ranking in the probabilities of a model that is no better than chance."""
@@ -22,8 +22,10 @@ _MEAN_SQUARED_COSINE = 0.04
 """Between two subjects, where noised sums cannot tell it. It is 0.02 to 0.03 over networks."""
 _BETWEEN_SITES = 0.3
 """The deviation of a model's separation from site to site, as a share of it."""
-_SURPRISE = 0.25
-"""The chance that a model's AUC is anything at all, and not near the expected one."""
+_SURPRISE, _SURPRISE_AFTER_CHANCE = 0.5, 0.35
+"""How likely a model's AUC is to be anything at all, and not near the one from training."""
+_SEEN_BY_VALIDATION = 0.75
+"""Noised validation cannot adapt, so it sees at most about this share of the separation."""
 
 
 def auc_of(separation: float) -> float:
@@ -129,11 +131,15 @@ def with_validation(before: Evidence, validation: Validation) -> Evidence:
     # An interval that is cut off at 0 or 1 shows the error on its other side.
     error = max(high - validation.auc, validation.auc - low, 0.01) / 1.96
     separations = np.linspace(0, _MAX_SEPARATION, 801)
-    aucs = np.array([auc_of(each) for each in separations])
+    seen = _SEEN_BY_VALIDATION if validation.privacy else 1
+    aucs = np.array([auc_of(seen * each) for each in separations])
     slopes = np.gradient(aucs, separations)
 
     near = _bell(separations, before.at_training, max(_BETWEEN_SITES * before.at_training, 0.02))
-    prior = (1 - _SURPRISE) * near / near.sum() + _SURPRISE * slopes / slopes.sum()
+    surprise = (
+        _SURPRISE if before.at_training >= MIN_SEPARATION_TO_DECIDE else _SURPRISE_AFTER_CHANCE
+    )
+    prior = (1 - surprise) * near / near.sum() + surprise * slopes / slopes.sum()
     between = _BETWEEN_SITES * separations * slopes / math.sqrt(len(validation.sites))
     posterior = (prior * _bell(aucs, max(validation.auc, 0.5), np.hypot(error, between))).cumsum()
     separation = round(float(separations[posterior.searchsorted(posterior[-1] / 2)]), 4)

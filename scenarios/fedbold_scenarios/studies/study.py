@@ -36,6 +36,7 @@ CHECKS = {
     "healthy-site": "calls:healthy_site",
     "controls": "calls:controls",
     "labels": "calls:labels",
+    "confidence": "confidence:confidence",
     "scanners": "scanners:scanners",
     "guards": "guards:guards",
     "audit": "models:audit",

@@ -109,6 +109,7 @@ def adapt(
             options=options,
             scanner=name,
             head_noise=source.card.head_noise,
+            evidence=source.card.evidence,
             checkpoint=_own_checkpoint(checkpoint, number),
             progress=progress,
         )

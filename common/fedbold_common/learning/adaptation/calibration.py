@@ -2,7 +2,7 @@
 
 For probabilities, the logits are taken as two normal classes of equal spread. Their mixture's mean
 and spread are measured at the site. The prevalence and the distance between the classes cannot be
-measured without labels, so they are stated or come from `labels`.
+measured without labels, so they are stated, or come from `labels` or the model's evidence.
 """
 
 import math
@@ -17,6 +17,7 @@ from fedbold_common.errors import FedboldError
 from fedbold_common.learning.adaptation.labels import KnownLabels
 from fedbold_common.learning.adaptation.motion import percentiles
 from fedbold_common.learning.adaptation.step import Batch, Step, Target, sigmoid
+from fedbold_common.models.card import MIN_SEPARATION_TO_DECIDE
 from fedbold_common.records import Record
 
 _MIN_LABELS = 10
@@ -65,7 +66,7 @@ class SiteRule(Record):
 
     With `controls`, a subject is positive whose rank among them is a p-value of at most
     `false_positive_rate`. Otherwise `calibration` holds the threshold. Probabilities between `beta`
-    and `alpha` are deferred.
+    and `alpha` are deferred. So is everyone, unless the model is `proven` to beat chance.
     """
 
     centre: float = 0.0
@@ -76,6 +77,7 @@ class SiteRule(Record):
     calibration: Calibration | None = None
     alpha: float
     beta: float
+    proven: bool = True
 
     @classmethod
     def fit(
@@ -138,12 +140,11 @@ class SiteRule(Record):
             negative = negative if self.calibration else ~called
         if calls := bool(self.calibration or self.controls):
             found["prediction"] = called.astype(np.int64)
-        outcomes = [unusual, positive, negative]
+        outcomes = [unusual, positive & self.proven, negative & self.proven]
+        otherwise = ("uncertain" if self.proven else "unproven") if calls else "ranks only"
         return found | {
             "decision": np.select(outcomes, ["defer", "positive", "negative"], "defer"),
-            "reason": np.select(
-                outcomes, ["unusual", "", ""], "uncertain" if calls else "ranks only"
-            ),
+            "reason": np.select(outcomes, ["unusual", "", ""], otherwise),
         }
 
 
@@ -217,9 +218,12 @@ class Calibrate(Step):
         """The rule that these labels give, and the prevalence that it rests on."""
         options, logits, calibration = target.options, target.logits, None
         prevalence = options.prevalence or (labels.prevalence() if self.labels else None)
+        separation = labels.fitted_separation(logits)
         if prevalence and (len(labels.values) or not options.is_papers_method):
-            calibration = Calibration.fit(logits, prevalence, labels.fitted_separation(logits))
+            calibration = Calibration.fit(logits, prevalence, separation)
         elif prevalence:
             calibration = Calibration.of_balanced_model(prevalence)
         rate = options.false_positive_rate
-        return SiteRule.fit(logits, target.is_control, calibration, options.costs, rate), prevalence
+        rule = SiteRule.fit(logits, target.is_control, calibration, options.costs, rate)
+        proven = target.evidence is None or separation >= MIN_SEPARATION_TO_DECIDE
+        return rule.model_copy(update={"proven": proven}), prevalence

@@ -1,5 +1,6 @@
 """Use a scanner's few known diagnoses. Whoever is labelled gets an answer from the other labels."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,12 +8,13 @@ import numpy as np
 from fedbold_common.data.quality.pairs import likely_pairs, people
 from fedbold_common.evaluation.metrics import MIN_CLASS_SIZE, auc_difference
 from fedbold_common.learning.adaptation.step import Batch, Step, Target
-from fedbold_common.learning.evidence import separation_of, usual_separation
+from fedbold_common.learning.evidence import expected_separation, separation_of
 
 _FOLDS = 10
 _RIDGE = 1.5
 _PRIOR_DEVIATION = 0.25
 """How far a model's separation at one site is expected to lie from its usual one."""
+_SMALL_SEPARATION = 0.8
 _MIN_SEPARATION = 0.1
 """Labels never turn the ranking round: a model that fails here gives flat probabilities."""
 
@@ -34,7 +36,9 @@ class KnownLabels:
     def of(cls, target: Target) -> "KnownLabels":
         labels, ids = target.known.labels, target.cohort.ids
         places = np.array([place for place, each in enumerate(ids) if each in labels], int)
-        separation = usual_separation(target.head_noise, target.encoder.settings)
+        separation = expected_separation(
+            target.evidence, target.head_noise, target.encoder.settings
+        )
         if auc := target.options.expected_auc:
             separation = separation_of(auc)
         pairs = likely_pairs(target.cohort.subjects) if len(places) else []
@@ -88,8 +92,10 @@ class KnownLabels:
         scores = (logits[self.places] - logits.mean()) / max(logits.std(), 1e-12)
         centred = self.values - self.values.mean()
         precision = _PRIOR_DEVIATION**-2
-        gap = (centred @ scores + precision * self.separation) / (centred @ centred + precision)
-        # That gap is in deviations of all the scores, which the gap itself widens.
+        # A gap is in deviations of all the scores, which a large separation widens.
+        widened = math.sqrt(1 + self.values.var() * self.separation**2)
+        expected = max(self.separation / widened, min(self.separation, _SMALL_SEPARATION))
+        gap = (centred @ scores + precision * expected) / (centred @ centred + precision)
         within = np.sqrt(max(1 - self.values.var() * gap**2, 0.05))
         return max(float(gap / within), _MIN_SEPARATION)
 

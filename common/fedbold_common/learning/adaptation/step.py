@@ -21,6 +21,7 @@ from fedbold_common.errors import FedboldError
 from fedbold_common.learning.adaptation.motion import MotionReadings
 from fedbold_common.learning.adaptation.networks import network_pairs
 from fedbold_common.learning.adaptation.options import AdaptOptions, SiteKnowledge
+from fedbold_common.models.card import Evidence
 from fedbold_common.progress import Progress, silent
 from fedbold_common.resources import in_threads, return_freed_memory
 
@@ -264,6 +265,8 @@ class Target(Batch):
     scanner: str = ""
     head_noise: float = 0.0
     """The privacy noise on the source model's head, from its card."""
+    evidence: Evidence | None = None
+    """How well the source model is expected to do, from its card."""
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
     progress: Progress = silent
     titles: list[str] = field(default_factory=list)

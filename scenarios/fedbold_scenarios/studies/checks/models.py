@@ -7,11 +7,12 @@ import numpy as np
 from fedbold_common.data.cohort import LabelledCohort
 from fedbold_common.errors import FedboldError
 from fedbold_common.evaluation.metrics import auc, auc_difference
-from fedbold_common.job import run_here
+from fedbold_common.job import Job, run_here
 from fedbold_common.learning.prediction import predict_unadapted
 from fedbold_common.learning.privacy.audit import audit_training
 from fedbold_common.learning.tasks import VALIDATION_EPSILON, EvaluateTask, ModelReference
 from fedbold_common.models.card import Contributor
+from fedbold_common.models.model_file import Model
 from fedbold_common.privacy.accounting import DEFAULT_DELTA, privacy_terms
 from fedbold_scenarios.studies.checks import LARGE_SITE, CheckInput, Table
 from fedbold_scenarios.studies.source_free import Trial
@@ -63,18 +64,24 @@ def validation(given: CheckInput) -> Table:
     return table
 
 
+def validation_job(trial: Trial) -> Job[Model]:
+    """Return the job by which the trial's target validates its model, on the default terms."""
+    model = trial.model
+    task = EvaluateTask(
+        atlas=model.card.atlas,
+        parent=ModelReference(name="model", sha256=model.sha256),
+        privacy=privacy_terms(VALIDATION_EPSILON, DEFAULT_DELTA),
+    )
+    return task.job([Contributor(name=trial.task.target.name)], model)
+
+
 def _validate(trial: Trial, site: LabelledCohort) -> list[list[float]]:
     model = trial.model
     exact = [
         auc(site.labels, predict_unadapted(model, site.cohort).score),
         auc(site.labels, trial.adapt(site.cohort).predictions.score),
     ]
-    task = EvaluateTask(
-        atlas=model.card.atlas,
-        parent=ModelReference(name="model", sha256=model.sha256),
-        privacy=privacy_terms(VALIDATION_EPSILON, DEFAULT_DELTA),
-    )
-    job, rows = task.job([Contributor(name=trial.task.target.name)], model), []
+    job, rows = validation_job(trial), []
     for _ in range(_VALIDATIONS):
         found = run_here(job, [site]).card.validation
         figures = [np.nan] * 3
