@@ -1,5 +1,6 @@
 """The cohort's table: what a site reads for it, what it costs, and whether its intervals hold."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -15,8 +16,9 @@ from fedbold_common.learning.pretraining import pretraining_task
 from fedbold_common.learning.tasks import ModelReference, TrainTask
 from fedbold_common.models.card import Contributor, Description
 from fedbold_common.privacy.accounting import privacy_terms
-from fedbold_common.protocol.errors import Refusal
+from fedbold_common.protocol.errors import Refusal, RunStoppedError
 from fedbold_common.protocol.plan import new_plan
+from fedbold_server.federation.launch import resume_run
 from fedbold_server.federation.planning import Roles, plan_study
 from fedbold_server.report import write_study_report
 from fedbold_server.report.counts import cohort_table
@@ -163,3 +165,18 @@ def test_protocols_are_called_alike_only_if_every_site_says_so(seconds, differ, 
     found = Protocols.of(stated, Description())
     assert found.differ == differ
     assert found.sentences[0].endswith(words)
+
+
+def test_a_new_plan_does_not_count_the_cohort_again(direct_hub, parties, small_atlas, tmp_path):
+    run = direct_hub.open(study_of(small_atlas, "ABCD"))
+    direct_hub.stop_at = 4  # The offer, the table, pretraining, and then training's first round.
+    with pytest.raises(RunStoppedError, match="of training"):
+        direct_hub.carry_out(run)
+    successor = direct_hub.approved(resume_run(direct_hub.home, run, replace=True))
+    assert [stage.task.kind for stage in successor.plan.stages] == ["train", "evaluate"]
+    assert successor.plan.turns[0].mu_squared == run.plan.turns[2].mu_squared
+    direct_hub.carry_out(successor)
+    write_study_report(direct_hub.home, successor, tmp_path / "report.html")
+    found = re.search(r"numbered \d+ \((\d+) to (\d+)\)\.", (tmp_path / "report.html").read_text())
+    # The card's count has 1% of training's budget, and so a margin of 57 subjects.
+    assert 56 <= int(found[2]) - int(found[1]) <= 115

@@ -218,7 +218,8 @@ def _unfinished_stages(home: CoordinatorHome, run: FederatedRun) -> list[Stage]:
     place = run.plan.stages.index(turn.stage)
     if turn.follows and (parent := task.needs.parent):
         version = publishing.publish_replaced(home.registry, run, run.plan.stages[:place])
-        task = task.model_copy(update={"parent": parent.model_copy(update={"name": version})})
+        named = {"name": version, "privacy": turn.follows.task.privacy}
+        task = task.model_copy(update={"parent": parent.model_copy(update=named)})
     if isinstance(task, PretrainTask) and run.plan.release != RELEASE:
         task = _with_todays_settings(task)
     later = run.plan.stages[place + 1 :]

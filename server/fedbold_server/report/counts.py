@@ -2,9 +2,10 @@
 
 from fedbold_common.learning.cohort_table import CohortTable, NoisedCount
 from fedbold_common.learning.forecast import forecast_training
+from fedbold_common.learning.starting_point import training_budget
 from fedbold_common.learning.tasks import CohortTask
 from fedbold_common.models.card import Card
-from fedbold_common.protocol.plan import Plan
+from fedbold_server.federation.execution import Execution
 from fedbold_server.federation.run_store import FederatedRun, Finding
 
 
@@ -24,13 +25,18 @@ def cohort_rows(table: CohortTable) -> list[tuple[str, ...]]:
     return rows
 
 
-def trained_count(plan: Plan, card: Card, table: CohortTable | None) -> NoisedCount | None:
+def trained_count(
+    execution: Execution, card: Card, table: CohortTable | None
+) -> NoisedCount | None:
     """Count the plan's training subjects: by the table, or else by the card's vaguer count."""
     if table:
         return table.rows[0].together
-    for turn in plan.turns:
+    if execution.run.plan.release == "0.1":
+        return None  # Its runs did not keep their parent, on which the count's noise depends.
+    for turn in execution.run.plan.turns:
         if turn.task.trains and (terms := turn.task.privacy):
-            sites, has_parent = len(turn.peers), bool(turn.parent_name)
-            found = forecast_training(1, sites, terms, turn.mu_squared, has_parent)
+            parent = execution.parent(turn)
+            budget, _ = training_budget(terms, parent.card if parent else None)
+            found = forecast_training(1, len(turn.peers), terms, budget, parent is not None)
             return NoisedCount(estimate=card.cohort_size, deviation=found.count_deviation)
     return None

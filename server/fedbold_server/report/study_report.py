@@ -48,7 +48,8 @@ def write_study_report(home: CoordinatorHome, run: FederatedRun, path: Path) -> 
             f"Run {run.id} has no model to report on. Its files are in {run.folder}."
         )
     plan, model, catalogue = run.plan, Model.load(run.model_path), home.registry.catalogue()
-    results = [each.figures for each in execution_of(home, run).validation()]
+    execution = execution_of(home, run)
+    results = [each.figures for each in execution.validation()]
     card, dropped = model.card, run.dropped_sites()
     rows, table = result_rows(plan, results), cohort_table(run)
     if results and card.validation and (sites := len(card.validation.by_site)) > 1:
@@ -58,7 +59,7 @@ def write_study_report(home: CoordinatorHome, run: FederatedRun, path: Path) -> 
     protocols = Protocols.of(
         {name: stated.get(name, Description()) for name in labelled}, plan.description
     )
-    trained = trained_count(plan, card, table)
+    trained = trained_count(execution, card, table)
     write_page(
         path,
         Path(__file__).with_name("study.html"),
@@ -113,7 +114,7 @@ def _stage_row(stage: Stage, dropped: Sequence[str]) -> tuple[str, ...]:
         privacy = f"epsilon {terms.epsilon:g}, delta {terms.delta:g}; each site adds its own noise"
     elif terms:
         privacy = (
-            f"epsilon {terms.epsilon:.3g}{', earlier stages included' if task.trains else ''}, "
+            f"epsilon {terms.epsilon:.3g}{' with what it starts from' if task.trains else ''}, "
             f"delta {terms.delta:g}; holds if at most {terms.colluding_sites} of the sites collude"
         )
     sites = [name for name in stage.sites if not task.validates or name not in dropped]
