@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 
@@ -34,6 +34,13 @@ def kept(key: Hashable, subject: Subject, compute: Callable[[], _Value]) -> _Val
     if key not in (own := memo.setdefault(subject, {})):
         own[key] = compute()
     return own[key]
+
+
+def kept_together(
+    key: Hashable, subjects: Sequence[Subject], compute: Callable[[], _Value]
+) -> _Value:
+    """Return what `kept` would, for a value that depends on just these subjects in this order."""
+    return kept((key, *map(ref, subjects)), subjects[0], compute)
 
 
 def remembered(

@@ -8,6 +8,7 @@ import numpy as np
 from fedbold_common.data.cohort import Cohort, LabelledCohort
 from fedbold_common.data.messages import some
 from fedbold_common.data.quality.plausibility import MIN_TO_JUDGE
+from fedbold_common.encoders.memo import kept_together
 from fedbold_common.errors import FedboldError
 from fedbold_common.learning.adaptation.contrast import BEYOND_PEOPLE, Contrast
 from fedbold_common.learning.adaptation.scanners import SOLE, as_stated, by_folder, hidden_split
@@ -40,7 +41,9 @@ def with_scanners(
         for name, members in as_stated(cohort, stated).items():
             names[members] = name
     elif len(cohort) >= MIN_TO_JUDGE:
-        names, warnings = _found(cohort, labels)
+        key = "scanners", cohort.atlas, tuple(labels.tolist())
+        names, doubts = kept_together(key, cohort.subjects, lambda: _found(cohort, labels))
+        warnings += doubts
     if explained_share(labels, names) > _MATTERS:
         warnings.append(
             f"The scanners differ in their shares of patients: {_shares(labels, names)}. With no "

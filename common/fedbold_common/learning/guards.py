@@ -15,6 +15,7 @@ from fedbold_common.data.quality.duplicates import duplicates, require_distinct
 from fedbold_common.data.quality.pairs import likely_pairs, require_few_pairs
 from fedbold_common.data.quality.plausibility import require_plausible, unlike_model
 from fedbold_common.encoders.interface import Encoder
+from fedbold_common.encoders.memo import kept_together
 from fedbold_common.encoders.networks import NetworkEncoder
 from fedbold_common.errors import FedboldError
 
@@ -54,6 +55,15 @@ def require_different_people(sites: Mapping[str, Cohort]) -> None:
     for name, cohort in sites.items():
         require_scans(cohort)
         require_same_atlas(cohort.atlas, first.atlas, name)
+    # A study trains on the same sites many times.
+    key = "different people", *((len(cohort), cohort.atlas) for cohort in sites.values())
+    subjects = [subject for cohort in sites.values() for subject in cohort.subjects]
+    kept_together(key, subjects, lambda: _require_plausible_and_unpaired(sites))
+
+
+def _require_plausible_and_unpaired(sites: Mapping[str, Cohort]) -> None:
+    first = next(iter(sites.values()))
+    for name, cohort in sites.items():
         with about(name) if len(sites) > 1 else nullcontext():
             require_plausible(cohort)
     everyone = tuple(
