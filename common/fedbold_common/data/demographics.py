@@ -66,7 +66,8 @@ def _cells(
     name = name or next((headers[each] for each in usual if each in headers), _NO_COLUMN)
     if name == _NO_COLUMN:
         return {}
-    place, found = table.place(name), {}
+    place = table.place(name)
+    found: dict[str, str] = {}
     for subject, own in rows.items():
         with suppress(FedboldError):  # Rows that disagree leave the value unknown.
             found |= subject_values(table, place, {subject: own})

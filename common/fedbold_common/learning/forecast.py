@@ -136,7 +136,7 @@ def forecast_validation(
     for _ in range(_REHEARSALS):
         counts = random.multinomial(round(subjects), shares.ravel()).reshape(shares.shape)
         state = {"histograms": counts + random.normal(0, noise[0], counts.shape), "noise": noise}
-        found = validation.SiteResult(*_anonymous(1), "new", state).figures.figures
+        found = validation.SiteResult(Contributor(name="any"), "new", state).figures.figures
         if found.auc_interval:
             widths.append(found.auc_interval[1] - found.auc_interval[0])
     width = float(np.mean(widths)) if widths else 1.0

@@ -239,7 +239,8 @@ class Plan(Document):
 
 def _check_stage(stage: Stage) -> None:
     sites, terms = len(set(stage.sites)), stage.task.privacy
-    for each in filter(None, (terms, stage.task.needs.parent and stage.task.needs.parent.privacy)):
+    parent = stage.task.needs.parent
+    for each in filter(None, (terms, parent.privacy if parent else None)):
         privacy_terms(each.epsilon, each.delta)
     if stage.publish_as and not stage.task.makes:
         raise ValueError("only a model can be published")
@@ -255,7 +256,7 @@ def _check_stage(stage: Stage) -> None:
 
 
 def _check_parts(stages: Sequence[Stage]) -> None:
-    sites = {stage.task.kind: set(stage.sites) for stage in stages}
+    sites: dict[str, set[str]] = {stage.task.kind: set(stage.sites) for stage in stages}
     for task, own in ((stage.task, set(stage.sites)) for stage in stages):
         if task.part_of and sites.get(task.part_of) != own:
             raise ValueError(f"{task.title} is for just the sites that {task.part_of}")

@@ -41,6 +41,8 @@ CHECKS = {
     "guards": "guards:guards",
     "audit": "models:audit",
     "validation": "models:validation",
+    "forecast": "forecasts:forecast",
+    "cohort-table": "forecasts:cohort_table",
     "same-people": "models:same_people",
 }
 """Each built-in check's name, and its function in the package `checks`."""

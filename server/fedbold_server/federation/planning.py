@@ -77,7 +77,7 @@ def training_task(
         tell(found.message)
         parent = found.name
     start = home.registry.get(parent) if parent and parent != NO_ENCODER else None
-    card, reference = start and start.card, None
+    card, reference = start.card if start else None, None
     privacy = model_terms(epsilon, FEDERATION_EPSILON, delta, colluding_sites, card)
     if parent and start:
         training_budget(privacy, start.card)

@@ -18,7 +18,8 @@ def cohort_table(run: FederatedRun) -> CohortTable | None:
 
 def cohort_rows(table: CohortTable) -> list[tuple[str, ...]]:
     """A characteristic is named on its first row only."""
-    rows, last = [], None
+    rows: list[tuple[str, ...]] = []
+    last = None
     for row in table.rows:
         title, last = row.characteristic * (row.characteristic != last), row.characteristic
         rows.append((title, row.band, str(row.positive), str(row.negative), str(row.together)))

@@ -66,8 +66,9 @@ def methods_paragraph(
             "Sites sent only sums over their subjects, under pairwise masks that cancel in the "
             "total (after Bonawitz et al., 2017)."
         )
-    if plan.stages[-1].task.validates and card.validation and card.validation.by_site:
-        sentences += _validation(card.validation)
+    last = plan.stages[-1].task
+    if last.validates and last.privacy and card.validation and card.validation.by_site:
+        sentences += _validation(card.validation, last.privacy)
     elif card.kind == "source" and not card.validation:
         sentences.append("The classifier has not been validated.")
     sentences.append(_privacy(card))
@@ -93,7 +94,7 @@ def _subjects(plan: Plan, trained: NoisedCount | None, table: CohortTable | None
     ]
 
 
-def _validation(found: Validation) -> list[str]:
+def _validation(found: Validation, terms: PrivacyTerms) -> list[str]:
     new, held_out = (
         ", ".join(each.site.name for each in found.by_site if each.subjects == subjects)
         for subjects in ("new", "held out")
@@ -101,9 +102,7 @@ def _validation(found: Validation) -> list[str]:
     places = [f"at {new}, which did not train it"] if new else []
     places += [f"on one in {HELD_OUT_ONE_IN} subjects held out at {held_out}"] if held_out else []
     auc, balanced_accuracy = figure_cells(found)
-    count: object = found.subjects
-    if found.privacy:
-        count = validated_count(found.subjects, len(found.by_site), found.privacy)
+    count = validated_count(found.subjects, len(found.by_site), terms)
     outcome = (
         f"On {count} subjects, the AUC was {auc} and the balanced accuracy {balanced_accuracy}; "
         "the 95% intervals cover both sampling and the privacy noise."
@@ -114,7 +113,7 @@ def _validation(found: Validation) -> list[str]:
         f"The classifier was validated {' and '.join(places)}.",
         "Each site centred the scores, regressed out log mean framewise displacement (estimated "
         "from the series where it was not measured) and released a noised histogram for each class "
-        f"(epsilon {found.privacy.epsilon:g}); the model was not otherwise adapted.",
+        f"(epsilon {terms.epsilon:g}); the model was not otherwise adapted.",
         outcome,
     ]
 

@@ -30,10 +30,10 @@ def forecast(given: CheckInput) -> Table:
         table[name] = {
             "subjects": size,
             "forecast width": expected.width,
-            "measured width": np.mean(widths) if widths else np.nan,
+            "measured width": float(np.mean(widths)) if widths else np.nan,
             "forecast lost": expected.chance_lost,
             "measured lost": 1 - len(widths) / _VALIDATIONS,
-            "count covered": np.mean([low <= size <= high for low, high in counts]),
+            "count covered": float(np.mean([low <= size <= high for low, high in counts])),
         }
     return table
 
