@@ -99,36 +99,15 @@ def test_shorter_and_second_scans_are_checked(study, large, tmp_path):
     for scan in (shutil.copytree(large, first / "again") / "B").iterdir():
         header, *lines = scan.read_text().splitlines()
         scan.write_text("\n".join([header, *lines[20:]]))
-    run = study(
-        A_TO_B + OPEN + 'checks = ["fedbold_scenarios.studies.checks.scans:length", '
-        '"fedbold_scenarios.studies.checks.scans:other_half"]',
-        data=large,
-    )
-    assert (
-        abs(
-            figures(run, "fedbold_scenarios.studies.checks.scans:length")["mean over sites"][
-                "shift"
-            ]
-        )
-        < 0.1
-    )
-    assert (
-        figures(run, "fedbold_scenarios.studies.checks.scans:length")["healthy, cut"][
-            "false positives"
-        ]
-        < 0.25
-    )
-    half = figures(run, "fedbold_scenarios.studies.checks.scans:other_half")["all subjects"]
+    run = study(A_TO_B + OPEN + 'checks = ["length", "other-half"]', data=large)
+    assert abs(figures(run, "length")["mean over sites"]["shift"]) < 0.1
+    assert figures(run, "length")["healthy, cut"]["false positives"] < 0.25
+    half = figures(run, "other-half")["all subjects"]
     assert 0.8 < half["range holds"] < 1 and half["same sign again"] > 0.7
 
     tasks = 'tasks = [{ source = "A", target = ["B", "again:B"] }]\n'
-    run = study(
-        tasks + OPEN + 'checks = ["fedbold_scenarios.studies.checks.scans:second_run"]', data=first
-    )
-    assert (
-        figures(run, "fedbold_scenarios.studies.checks.scans:second_run")["again:B"]["range holds"]
-        > half["range holds"]
-    )
+    run = study(tasks + OPEN + 'checks = ["second-run"]', data=first)
+    assert figures(run, "second-run")["again:B"]["range holds"] > half["range holds"]
 
 
 def test_the_audit_is_printed_drawn_and_kept(data, tmp_path):
