@@ -11,14 +11,17 @@ from fedbold_common.arrays import pack
 from fedbold_common.data.cohort import Atlas, Classes
 from fedbold_common.learning.tasks import TrainTask
 from fedbold_common.models.card import Contributor
-from fedbold_common.privacy.accounting import privacy_terms
+from fedbold_common.privacy.accounting import epsilon_of, privacy_terms
 from fedbold_common.protocol.visits import max_visits
 from fedbold_scenarios.deployment import COORDINATOR, LocalDeployment
 from fedbold_scenarios.synthetic import SyntheticSite, write_sites
 from fedbold_server.federation.status import overview
 
 ATLAS = Atlas(size=16, name="synthetic")
-STUDY = "study --name asd --positive autism --atlas synthetic --regions 16 --epsilon 8 --wait 0"
+STUDY = (
+    "study --name asd --positive autism --atlas synthetic --regions 16 --validate-at A,B,C "
+    "--validation-epsilon 8 --wait 0"
+)
 # Each visit is a process of its own, forked from one that has done the slow imports.
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
@@ -28,7 +31,7 @@ PROCESSES.set_forkserver_preload(
 
 @pytest.fixture
 def live(tmp_path):
-    sites = [SyntheticSite(name, 60, time_points=60, effect=1.0) for name in "ABC"]
+    sites = [SyntheticSite(name, 40, time_points=60, effect=1.0) for name in "ABC"]
     write_sites(tmp_path / "scans", sites, ATLAS)
     labels = ["--labels", tmp_path / "scans/phenotypes.csv", "--label-column", "DX_GROUP"]
     words = {name: [tmp_path / "scans" / name, *labels, "--positive", "1"] for name in "ABC"}
@@ -87,12 +90,12 @@ def test_a_study_among_sites_that_take_turns(live, cli):
     assert not [*run.folder.glob("**/*.reply"), *live.home.registry.folder.glob("stages/*")]
 
     for name in "ABC":
-        site = live.site(name)
+        site, promised = live.site(name), epsilon_of(run.plan.mu_squared_of(name), 1e-5)
         saved = sorted(site.plans.folder(run.plan).glob("*.reply"))
         debits = [each.what for each in site.ledger.debits()]
         sent = [each.detail for each in site.log.read().entries if each.release]
         assert len(saved) == len(debits) == len(set(debits)) == len(sent) == len(set(sent))
-        assert site.ledger.noised_epsilon() == pytest.approx(8, abs=0.01)
+        assert site.ledger.noised_epsilon() == pytest.approx(promised, abs=0.01)
 
 
 def test_new_tls_keys_admit_a_site_once_it_has_the_new_roster(live, cli, monkeypatch):
