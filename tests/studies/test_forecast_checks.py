@@ -15,7 +15,7 @@ def test_the_checks_set_what_was_promised_beside_what_came(
     write_sites(tmp_path / "sites", sites, small_atlas)
     run = study(
         """tasks = [{ source = "A", target = ["B", "C", "D"] }]
-        methods = [{ name = "open", privacy = false }]
+        methods = [{ name = "open", kind = "source-free", privacy = false }]
         checks = ["forecast", "cohort-table"]""",
         data=tmp_path / "sites",
     )
