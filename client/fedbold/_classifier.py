@@ -12,16 +12,26 @@ from sklearn.utils.validation import check_is_fitted
 
 from fedbold._data import Scans, as_cohort, warn_of
 from fedbold._fitted import FittedClassifier
-from fedbold._library import budget_of, classes_of, library_call, require_known_positive, seed_of
+from fedbold._library import (
+    Plugin,
+    RandomState,
+    budget_of,
+    classes_of,
+    library_call,
+    name_of,
+    seed_of,
+    with_step_names,
+)
 from fedbold._target import AdaptedTarget, control_ids, knowledge
 from fedbold_common.data.arrays import label_with
 from fedbold_common.data.atlases import map_cohort
 from fedbold_common.data.cohort import Atlas, LabelledCohort
 from fedbold_common.data.quality.findings import fit_warnings
 from fedbold_common.data.quality.pairs import pair_warnings
-from fedbold_common.encoders.lookup import allow_plugins, encoder_type, plugins_named
+from fedbold_common.encoders.lookup import allow_plugins, encoder_type, plugin_name, plugins_named
 from fedbold_common.errors import FedboldError
 from fedbold_common.learning.adaptation import AdaptOptions, adapt
+from fedbold_common.learning.adaptation.options import MOTION
 from fedbold_common.learning.confounding import with_scanners
 from fedbold_common.learning.guards import require_different_people
 from fedbold_common.learning.training import TrainingOptions, train
@@ -43,9 +53,9 @@ class SourceFreeClassifier(FittedClassifier):
 
     Parameters
     ----------
-    encoder : str, optional
-        "connectome", "graph", or a plug-in's entry point or `module:Class`. The default is the
-        encoder of `pretrained`, or else "connectome".
+    encoder : str or type, optional
+        "connectome", "graph", or a plug-in's class, entry point or `module:Class`. The default is
+        the encoder of `pretrained`, or else "connectome".
     epsilon : float, "auto" or None
         The privacy budget; less is safer. It includes that of `pretrained`. "auto" gives the
         training 4 with `pretrained` and 8 without. None adds no noise, for consented scans.
@@ -64,7 +74,7 @@ class SourceFreeClassifier(FittedClassifier):
         "paper" trains the graph encoder as the SCDA paper's text does.
     epochs : int, optional
         Of the graph encoder's training, with no privacy.
-    random_state : int
+    random_state : int, RandomState or None
         Seeds everything but the privacy noise, which is never seeded.
     device : str
         "auto", "cpu", "cuda" or "cuda:N".
@@ -73,6 +83,8 @@ class SourceFreeClassifier(FittedClassifier):
     ----------
     classes_ : ndarray of shape (2,)
         The labels in sorted order, which is that of `predict_proba`'s columns.
+    coef_ : ndarray of shape (scanners, features)
+        The head's weights on what `transform` gives, positive for `classes_[1]`.
     model_ : Model
         What answers: the source model or, after `adapt`, the adapted one.
     source_model_ : Model
@@ -91,7 +103,7 @@ class SourceFreeClassifier(FittedClassifier):
 
     def __init__(
         self,
-        encoder: str | None = None,
+        encoder: Plugin | None = None,
         *,
         epsilon: Epsilon = "auto",
         delta: float = DEFAULT_DELTA,
@@ -101,7 +113,7 @@ class SourceFreeClassifier(FittedClassifier):
         settings: Mapping[str, Any] | None = None,
         recipe: Recipe = "default",
         epochs: int | None = None,
-        random_state: int = 0,
+        random_state: RandomState = 0,
         device: str = "auto",
     ) -> None:
         self.encoder = encoder
@@ -116,7 +128,14 @@ class SourceFreeClassifier(FittedClassifier):
         self.random_state = random_state
         self.device = device
 
-    def fit(self, X: Scans, y: ArrayLike, *, scanners: ArrayLike | None = None) -> Self:
+    def fit(
+        self,
+        X: Scans,
+        y: ArrayLike,
+        *,
+        scanners: ArrayLike | None = None,
+        mean_fd: ArrayLike | None = None,
+    ) -> Self:
         """Train on the source site.
 
         Parameters
@@ -126,9 +145,11 @@ class SourceFreeClassifier(FittedClassifier):
             Two different numbers or words.
         scanners : array of shape (subjects,), optional
             Each subject's scanner. Without it, scanners are told apart by the data.
+        mean_fd : array of shape (subjects,), optional
+            Mean framewise displacement in mm. Motion is removed at the target, not here.
         """
         with library_call(self.encoder):
-            labelled, options = self._training_inputs(X, y)
+            labelled, options = self._training_inputs(X, y, mean_fd)
             require_different_people({"X": labelled.cohort})
             earlier = labelled.cohort.warnings
             labelled = with_scanners(labelled, knowledge(labelled.cohort, None, scanners).scanners)
@@ -144,7 +165,7 @@ class SourceFreeClassifier(FittedClassifier):
         prevalence: float | None = None,
         controls: ArrayLike | None = None,
         labels: ArrayLike | None = None,
-        adjust: Sequence[str] = AdaptOptions.adjust,
+        adjust: Sequence[str] | None = None,
         mean_fd: ArrayLike | None = None,
         covariates: Mapping[str, ArrayLike] | None = None,
         scanners: ArrayLike | None = None,
@@ -166,8 +187,9 @@ class SourceFreeClassifier(FittedClassifier):
             True for those known to be healthy. They set the threshold, but give no probability.
         labels : array of shape (subjects,), optional
             One of `classes_` where the diagnosis is known, and None or NaN elsewhere.
-        adjust : list of str
-            The confounds to remove: "motion", and names in `covariates`. The papers remove none.
+        adjust : list of str, optional
+            The confounds to remove: "motion", and names in `covariates`. The default is motion
+            and every covariate. The papers remove none.
         mean_fd : array of shape (subjects,), optional
             Mean framewise displacement in mm. Without it, motion is estimated from the series.
         covariates : dict of arrays of shape (subjects,), or DataFrame, optional
@@ -181,8 +203,6 @@ class SourceFreeClassifier(FittedClassifier):
         check_is_fitted(self)
         if not hasattr(self, "source_model_"):
             raise FedboldError("This file holds an adapted model. Load its source model to adapt.")
-        if prevalence not in (None, 0.5) or controls is not None:
-            require_known_positive(self.classes_, self.positive)
         source, cohort = self.source_model_, self._cohort(X, atlas, mean_fd)
         known = replace(
             knowledge(cohort, covariates, scanners),
@@ -193,7 +213,7 @@ class SourceFreeClassifier(FittedClassifier):
             seed=seed_of(self.random_state),
             device=self.device,
             prevalence=prevalence,
-            adjust=adjust,
+            adjust=[MOTION, *known.covariates] if adjust is None else adjust,
             **options,
         )
         with library_call(self.encoder, self.settings):
@@ -206,31 +226,39 @@ class SourceFreeClassifier(FittedClassifier):
         return self
 
     @classmethod
-    def load(cls, model: str | Path | Model, *, plugin: str | Sequence[str] | None = None) -> Self:
+    def load(
+        cls, model: str | Path | Model, *, plugin: Plugin | Sequence[Plugin] | None = None
+    ) -> Self:
         """A fitted estimator from a source model or an adapted one. No signature is checked.
 
         Parameters
         ----------
         model : str or Path or Model
             A file from `save` or `site-client train`, or a run's `adapted.safetensors`.
-        plugin : str or list of str, optional
+        plugin : str or type, or a list of those, optional
             The model's plug-in encoder and steps, if any. A file alone never causes an import.
         """
         model = model if isinstance(model, Model) else Model.load(model)
         card = model.card
         if card.classes is None:
             raise FedboldError("This is an encoder. Give it to the estimator as `pretrained`.")
-        trusted = [plugin] if isinstance(plugin, str) else plugin or ()
+        given = [plugin] if isinstance(plugin, Plugin) else plugin or ()
+        trusted = {plugin_name(each): each for each in given}
         if needed := sorted({*plugins_named(card.encoder, card.settings)} - {*trusted}):
             raise FedboldError(
                 f"This model needs the plug-in {needed[0]!r}. If you trust that code, name it "
                 "as `plugin`."
             )
         negative, positive = classes_of(card.classes)
-        with allow_plugins(card.encoder):
+        with allow_plugins(*given):
             constants = encoder_type(card.encoder).settings_type.constants
-        settings = {name: each for name, each in card.settings.items() if name not in constants}
-        self = cls(card.encoder, atlas=card.atlas, positive=positive, settings=settings)
+        settings: dict[str, Any] = {
+            n: each for n, each in card.settings.items() if n not in constants
+        }
+        if isinstance(steps := settings.get("steps"), list):
+            settings["steps"] = [trusted.get(each, each) for each in steps]
+        self = cls(trusted.get(card.encoder, card.encoder), atlas=card.atlas, settings=settings)
+        self.positive = None if card.classes.guessed else positive
         self.recipe = card.recipe
         # An adapted card has no privacy terms, and a clone must not train without noise for that.
         if terms := card.privacy:
@@ -244,14 +272,16 @@ class SourceFreeClassifier(FittedClassifier):
         tags.non_deterministic = self.epsilon is not None
         return tags
 
-    def _training_inputs(self, X: Scans, y: ArrayLike) -> tuple[LabelledCohort, TrainingOptions]:
+    def _training_inputs(
+        self, X: Scans, y: ArrayLike, mean_fd: ArrayLike | None = None
+    ) -> tuple[LabelledCohort, TrainingOptions]:
         parent = self.pretrained
         if isinstance(parent, str | Path):
             parent = Model.load(parent)
-        cohort = as_cohort(X, self.atlas or (parent.card.atlas if parent else None))
+        cohort = as_cohort(X, self.atlas or (parent.card.atlas if parent else None), mean_fd)
         options = TrainingOptions(
-            encoder=self.encoder,
-            settings=self.settings or {},
+            encoder=name_of(self.encoder),
+            settings=with_step_names(self.settings),
             parent=parent,
             **budget_of(self.epsilon),
             delta=self.delta,
@@ -262,6 +292,14 @@ class SourceFreeClassifier(FittedClassifier):
         )
         cohort = map_cohort(cohort, parent.card.atlas) if parent else cohort
         labelled = label_with(cohort, y, self.positive)
-        if parent and parent.card.classes not in (None, labelled.classes):
-            require_known_positive(np.unique(np.asarray(y)), self.positive, "`pretrained` needs")
+        earlier = parent.card.classes if parent else None
+        if (
+            earlier
+            and earlier != labelled.classes
+            and (earlier.guessed or labelled.classes.guessed)
+        ):
+            raise FedboldError(
+                "`pretrained` needs to know who the patients are, in its own labels and in `y`. "
+                "Give `positive` to both estimators, and fit them again."
+            )
         return labelled, options

@@ -1,15 +1,17 @@
 """From folders and arrays to what the estimators take."""
 
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fedbold._series import SubjectSeries, origin_of
 from fedbold_common.data.arrays import cohort_from_arrays
+from fedbold_common.data.atlases import map_cohort
 from fedbold_common.data.cohort import Atlas, Cohort
 from fedbold_common.data.labels import label_cohort
 from fedbold_common.data.options import LabelOptions, ScanOptions
@@ -22,8 +24,8 @@ from fedbold_common.sharing.features import pearson_edges, tangent_edges
 class SiteScans:
     """One site's subjects, from `read_site`.
 
-    Wherever fedbold takes `X`, it also takes this object, and then knows the atlas, the ids and
-    head motion too. scikit-learn's splitters need the plain list, `X`.
+    Wherever fedbold takes `X`, it also takes this object, and so do scikit-learn's splitters. It
+    and the items of its `X` bring the atlas, the ids and head motion with them.
 
     Attributes
     ----------
@@ -39,7 +41,7 @@ class SiteScans:
     @property
     def X(self) -> list[np.ndarray]:
         """An array of (time points, regions) for each subject: z-scored, with runs joined."""
-        return [np.concatenate(subject.runs) for subject in self.cohort.subjects]
+        return list(self)
 
     @property
     def ids(self) -> list[str]:
@@ -53,6 +55,16 @@ class SiteScans:
 
     def __len__(self) -> int:
         return len(self.cohort)
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return (SubjectSeries.of(self.cohort, place) for place in range(len(self)))
+
+    def __getitem__(self, key: Any) -> Any:
+        """Return one subject's array for a number, and a smaller site for a slice, mask or list."""
+        places = np.arange(len(self))[key]
+        if places.ndim == 0:
+            return SubjectSeries.of(self.cohort, places)
+        return SiteScans(self.cohort.take(places), None if self.y is None else self.y[places])
 
     def __repr__(self) -> str:
         cohort = self.cohort
@@ -154,18 +166,43 @@ def connectivity(X: Scans, kind: Literal["pearson", "tangent"] = "pearson") -> n
 def as_cohort(
     X: Scans, atlas: Atlas | str | None = None, mean_fd: ArrayLike | None = None
 ) -> Cohort:
-    """`atlas` describes plain arrays. Scans that were read from files have their own."""
+    """`atlas` describes plain arrays. `mean_fd` replaces what was read, where it is not NaN."""
     if isinstance(X, str | Path):
         raise FedboldError(f"`X` is the path {X}. Read the folder with `read_site` first.")
     cohort = X.cohort if isinstance(X, SiteScans) else X
     if not isinstance(cohort, Cohort):
-        return cohort_from_arrays(cohort, atlas=atlas, mean_fd=mean_fd)
-    if mean_fd is not None:
-        raise FedboldError(
-            "`mean_fd` goes with plain arrays. For a folder, give `read_site` the options "
-            "`motion_table` and `motion_column`."
-        )
-    return cohort
+        cohort = _from_list(list(cohort), atlas)
+    if mean_fd is None:
+        return cohort
+    motion = np.asarray(mean_fd, float)
+    if motion.shape != (len(cohort),) or (motion < 0).any() or np.isinf(motion).any():
+        raise FedboldError(f"`mean_fd` must hold {len(cohort)} values in millimetres, or NaN.")
+    subjects = (
+        each if np.isnan(fd) else replace(each, mean_fd=fd)
+        for each, fd in zip(cohort.subjects, motion.tolist(), strict=True)
+    )
+    return replace(cohort, subjects=tuple(subjects))
+
+
+def _from_list(items: list[Any], atlas: Atlas | str | None) -> Cohort:
+    """An item of `SiteScans.X` is the subject that was read, whatever else is in the list."""
+    read = {place: own for place, item in enumerate(items) if (own := origin_of(item))}
+    if not read:
+        return cohort_from_arrays(items, atlas=atlas)
+    first = next(iter(read.values()))
+    if first.atlas.name is None and isinstance(atlas, str):
+        named = cohort_from_arrays([items[min(read)]], atlas=atlas).atlas
+        read = {place: replace(own, atlas=named) for place, own in read.items()}
+        first = replace(first, atlas=named)
+    subjects = {place: map_cohort(own, first.atlas).subjects[0] for place, own in read.items()}
+    if plain := [place for place in range(len(items)) if place not in read]:
+        arrays, ids = [items[place] for place in plain], [*map(str, plain)]
+        others = cohort_from_arrays(arrays, atlas=first.atlas, ids=ids)
+        subjects |= dict(zip(plain, others.subjects, strict=True))
+    ordered = [subjects[place] for place in range(len(items))]
+    if len({each.id for each in ordered}) < len(ordered):
+        ordered = [replace(each, id=str(place)) for place, each in enumerate(ordered)]
+    return replace(first, subjects=tuple(ordered))
 
 
 def warn_of(findings: Sequence[str]) -> None:

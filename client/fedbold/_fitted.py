@@ -6,24 +6,36 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
 from fedbold._data import Scans, as_cohort, warn_of
-from fedbold._library import library_call
+from fedbold._library import Plugin, library_call
+from fedbold._linear import head_weights, source_edges
 from fedbold._target import AdaptedTarget, Report, by_id, knowledge
 from fedbold_common import files
 from fedbold_common.data.atlases import map_cohort
 from fedbold_common.data.cohort import Cohort
+from fedbold_common.encoders.lookup import encoder_of
 from fedbold_common.errors import FedboldError
+from fedbold_common.learning.adaptation import SiteKnowledge
+from fedbold_common.learning.adaptation.frozen import FrozenSite
 from fedbold_common.learning.prediction import Predictions, predict, predict_unadapted
 from fedbold_common.models.model_file import Model
 
+_MOTION = {"mean_fd": True}
 
-class FittedClassifier(ClassifierMixin, BaseEstimator):
+
+class FittedClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
     """The half of `SourceFreeClassifier` that learns nothing."""
 
-    encoder: str | None
+    # With scikit-learn's metadata routing on, these methods get `mean_fd` without being asked.
+    __metadata_request__fit = __metadata_request__score = _MOTION
+    __metadata_request__predict = __metadata_request__predict_proba = _MOTION
+    __metadata_request__decision_function = __metadata_request__transform = _MOTION
+
+    encoder: Plugin | None
     settings: Mapping[str, Any] | None
     device: str
     classes_: np.ndarray
@@ -52,16 +64,23 @@ class FittedClassifier(ClassifierMixin, BaseEstimator):
         """
         check_is_fitted(self)
         cohort = self._cohort(X, self._target_atlas, mean_fd)
-        nothing_new = mean_fd is None and covariates is None and scanners is None
-        if self._target and nothing_new and (earlier := self._target.earlier_answers(cohort)):
-            return earlier
-        with library_call(self.encoder, self.settings):
-            if self.model_.card.kind == "source":
-                return predict_unadapted(self.model_, cohort, self.device)
-            known = knowledge(cohort, covariates, scanners)
-            answers = predict(self.model_, cohort, self.device, known=known)
-        warn_of(answers.warnings)
-        return answers
+        known = knowledge(cohort, covariates, scanners)
+        if self.model_.card.kind == "source" and (known.covariates or known.scanners):
+            raise FedboldError("`covariates` and `scanners` would be ignored. Call `adapt` first.")
+
+        def answer(some: Cohort, known: SiteKnowledge) -> Predictions:
+            with library_call(self.encoder, self.settings):
+                if self.model_.card.kind == "source":
+                    return predict_unadapted(self.model_, some, self.device)
+                found = predict(self.model_, some, self.device, known=known)
+            warn_of(found.warnings)
+            return found
+
+        if known.covariates and not self._adjusts_for_covariates():
+            raise FedboldError("`covariates` would be ignored, as `adapt` was given none.")
+        return (
+            self._target.answers(cohort, known, answer) if self._target else answer(cohort, known)
+        )
 
     def decision_function(self, X: Scans, **about: Any) -> np.ndarray:
         """A score of shape (subjects,), which is higher for `classes_[1]`."""
@@ -75,11 +94,46 @@ class FittedClassifier(ClassifierMixin, BaseEstimator):
         return table if self._positive_is_last else table[:, ::-1]
 
     def predict(self, X: Scans, **about: Any) -> np.ndarray:
-        """One of `classes_` for each subject."""
+        """Return one of `classes_` for each subject.
+
+        After `adapt`, the threshold is that of the prevalence or the controls. It is not a
+        probability of one half, so a call may differ from the larger column of `predict_proba`.
+        """
         calls = _required(
             self.answers(X, **about).prediction, "`prevalence`, `controls` or `labels`"
         )
         return self.classes_[(calls == self._positive_is_last).astype(int)]
+
+    def score(
+        self, X: Scans, y: ArrayLike, sample_weight: ArrayLike | None = None, **about: Any
+    ) -> float:
+        """Return the accuracy of `predict`."""
+        return float(accuracy_score(y, self.predict(X, **about), sample_weight=sample_weight))
+
+    def transform(self, X: Scans, **about: Any) -> np.ndarray:
+        """Return each subject's features, of shape (subjects, features).
+
+        For the connectome encoder they are edges, in the order of `numpy.triu_indices(regions, 1)`.
+        After `adapt` they are centred on the scanner, and the confounds are removed.
+        """
+        check_is_fitted(self)
+        with library_call(self.encoder, self.settings):
+            encoder = encoder_of(self.model_.card, self.device)
+        if (
+            self.model_.card.kind == "source"
+            and encoder.features_are_edges
+            and not about.keys() - {"mean_fd"}
+        ):
+            return source_edges(self.model_, encoder, self._cohort(X, None, about.get("mean_fd")))
+        return self.answers(X, **about).features
+
+    @property
+    def coef_(self) -> np.ndarray:
+        """The head's weights on what `transform` gives, with a row for each adapted scanner."""
+        check_is_fitted(self)
+        with library_call(self.encoder, self.settings):
+            weights = head_weights(self.model_, encoder_of(self.model_.card, "cpu"))
+        return weights.copy() if self._positive_is_last else -weights
 
     def report(self, y: ArrayLike | None = None, *, out: str | Path | None = None) -> Report:
         """The report of the last `adapt`, as `site-client adapt` writes it. A notebook shows it.
@@ -129,6 +183,10 @@ class FittedClassifier(ClassifierMixin, BaseEstimator):
         self.model_, self.classes_, self._positive_is_last = model, classes, positive_is_last
         self._target, self._target_atlas = None, None
         return self
+
+    def _adjusts_for_covariates(self) -> bool:
+        confounds = FrozenSite.load(self.model_.weights).about.scanners[0].confounds
+        return bool(confounds and confounds.columns)
 
     def _cohort(self, X: Scans, atlas: str | None, mean_fd: ArrayLike | None) -> Cohort:
         wanted = self.model_.card.atlas

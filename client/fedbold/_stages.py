@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from fedbold._classifier import Epsilon, SourceFreeClassifier
 from fedbold._data import Scans, as_cohort
-from fedbold._library import budget_of, library_call, seed_of
+from fedbold._library import Plugin, RandomState, budget_of, library_call, name_of, seed_of
 from fedbold_common.data.cohort import Atlas
 from fedbold_common.errors import FedboldError
 from fedbold_common.learning import pretraining
@@ -17,12 +17,12 @@ from fedbold_common.models.model_file import Model
 
 def pretrain(
     X: Scans | Mapping[str, Scans],
-    encoder: str | None = None,
+    encoder: Plugin | None = None,
     *,
     epsilon: Epsilon = "auto",
     public: bool = False,
     atlas: Atlas | str | None = None,
-    random_state: int = 0,
+    random_state: RandomState = 0,
     **options: Any,
 ) -> Model:
     """Learn an encoder from unlabelled scans, with differential privacy unless they are public.
@@ -31,7 +31,7 @@ def pretrain(
     ----------
     X : list of arrays of shape (time points, regions), SiteScans, or a dict of those
         One site or, by name, several. Several sites compute what a federation of them would.
-    encoder : str, optional
+    encoder : str or type, optional
         "connectome", "graph", or a plug-in. The default is the first, or "graph" for the paper's
         recipe.
     epsilon : float, "auto" or None
@@ -41,7 +41,7 @@ def pretrain(
         State that anyone may download these scans. No noise is added, and the card says so.
     atlas : str, optional
         What the columns of plain arrays stand for, such as "aal".
-    random_state : int
+    random_state : int, RandomState or None
         Seeds everything but the privacy noise.
     **options
         `settings`, `rounds`, `recipe`, `delta` and `device`.
@@ -63,7 +63,7 @@ def pretrain(
     with library_call(encoder):
         return pretraining.pretrain(
             cohorts,
-            encoder,
+            name_of(encoder),
             **budget_of(epsilon),
             public=public,
             seed=seed_of(random_state),

@@ -1,8 +1,7 @@
 """What an estimator knows of the site that it was adapted to."""
 
-import hashlib
 import html
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,8 +13,11 @@ from fedbold_common.data.cohort import Classes, Cohort, Subject
 from fedbold_common.data.labels import Labels
 from fedbold_common.errors import FedboldError
 from fedbold_common.learning.adaptation import AdaptationResult, AdaptOptions, SiteKnowledge
+from fedbold_common.learning.adaptation.scanners import in_cohort_order
 from fedbold_common.learning.prediction import Predictions
 from fedbold_common.models.model_file import Model
+
+_ROUNDING = 1e-4
 
 
 def by_id(cohort: Cohort, values: ArrayLike, name: str) -> dict[str, Any]:
@@ -63,19 +65,56 @@ class AdaptedTarget:
     known: SiteKnowledge
     result: AdaptationResult
 
-    def earlier_answers(self, cohort: Cohort) -> Predictions | None:
-        """The answers that adaptation gave these scans, if it saw them all.
+    def answers(
+        self,
+        cohort: Cohort,
+        known: SiteKnowledge,
+        predict: Callable[[Cohort, SiteKnowledge], Predictions],
+    ) -> Predictions:
+        """Answer for each scan, whatever else is in the batch.
 
-        Those rest on each subject's measured motion and covariates, and not on their own label.
+        A scan that adaptation saw keeps its motion, covariates and scanner, unless others are
+        given. With nothing new it keeps its very answer. `predict` answers for the rest.
         """
-        places = {_digest(subject): place for place, subject in enumerate(self.cohort.subjects)}
-        rows = [places.get(_digest(subject), -1) for subject in cohort.subjects]
-        if -1 in rows:
-            return None
-        answers = self.result.predictions
-        arrays = {n: each for n, each in vars(answers).items() if isinstance(each, np.ndarray)}
-        taken: dict[str, Any] = {name: each[rows] for name, each in arrays.items()}
-        return replace(answers, subjects=cohort.ids, **taken)
+        subjects, rows = list(cohort.subjects), self._rows_of(cohort)
+        covariates = {name: dict(column) for name, column in known.covariates.items()}
+        scanners, earlier = dict(known.scanners or {}), self.result.predictions
+        for place in np.flatnonzero(rows >= 0):
+            new, old = subjects[place], self.cohort.subjects[rows[place]]
+            fd = old.mean_fd if new.mean_fd is None else new.mean_fd
+            subjects[place], scanner = (
+                replace(old, id=new.id, mean_fd=fd),
+                earlier.scanner[rows[place]],
+            )
+            same = [fd == old.mean_fd, scanners.setdefault(new.id, scanner) == scanner]
+            for name, column in self.known.covariates.items():
+                value = column.get(old.id, "")
+                same.append(covariates.setdefault(name, {}).setdefault(new.id, value) == value)
+            rows[place] = rows[place] if all(same) else -1
+        kept, fresh = np.flatnonzero(rows >= 0), np.flatnonzero(rows < 0)
+        parts, found = [{n: each[rows[kept]] for n, each in _columns(earlier).items()}], earlier
+        if len(fresh):
+            # A column that only the earlier scans have is missing for the new ones.
+            others = replace(cohort, subjects=tuple(subjects)).take(fresh)
+            given = {n: each for n, each in covariates.items() if each.keys() & {*others.ids}}
+            found = predict(others, SiteKnowledge(given, scanners))
+            parts.append(_columns(found))
+        columns: dict[str, Any] = in_cohort_order(parts, [kept, fresh])
+        return replace(found, subjects=cohort.ids, **columns)
+
+    def _rows_of(self, cohort: Cohort) -> np.ndarray:
+        """Return each scan's place among those that adaptation saw, or -1. Rounding is allowed."""
+        starts = np.array([each.runs[0][0] for each in self.cohort.subjects])
+
+        def row_of(subject: Subject) -> int:
+            series = np.concatenate(subject.runs)
+            for row in np.flatnonzero(np.abs(starts - series[0]).max(axis=1) < _ROUNDING):
+                seen = np.concatenate(self.cohort.subjects[row].runs)
+                if seen.shape == series.shape and np.abs(seen - series).max() < _ROUNDING:
+                    return row
+            return -1
+
+        return np.array([*map(row_of, cohort.subjects)], int)
 
     def report(self, out: str | Path | None, labels: Mapping[str, int]) -> Report:
         # Imported on demand: most callers never ask for a report.
@@ -95,5 +134,5 @@ class AdaptedTarget:
         return Report(render_report(run))
 
 
-def _digest(subject: Subject) -> bytes:
-    return hashlib.sha256(b"".join(run.tobytes() for run in subject.runs)).digest()
+def _columns(answers: Predictions) -> dict[str, np.ndarray]:
+    return {name: each for name, each in vars(answers).items() if isinstance(each, np.ndarray)}

@@ -13,6 +13,7 @@ from fedbold_client.report import write_run_report
 from fedbold_common.encoders import windows
 from fedbold_common.encoders.connectome.settings import ConnectomeSettings
 from fedbold_common.encoders.released import RELEASED_SETTINGS
+from fedbold_common.learning import adaptation
 from fedbold_common.learning.adaptation import length
 from fedbold_common.models.model_file import Model
 
@@ -66,7 +67,8 @@ def rows(path):
 
 @pytest.fixture
 def whole_scans(monkeypatch):
-    """A new adaptation measures scans in windows. Without them, all else is as released."""
+    """A new adaptation measures scans in windows, and orders them. All else is as released."""
+    monkeypatch.setattr(adaptation, "_canonical_order", lambda cohort: np.arange(len(cohort)))
     monkeypatch.setattr(length, "common_length", lambda subjects: None)
     monkeypatch.setattr(windows, "windows_of", lambda subject, length: [subject])
 

@@ -171,8 +171,10 @@ def label_with(cohort: Cohort, labels: ArrayLike, positive: object = None) -> La
     classes = np.unique(values).tolist()
     if len(classes) != 2:
         raise FedboldError(f"The labels must be of two classes, and they hold {some(classes)}.")
+    guessed = positive is None and classes not in ([0, 1], [-1, 1])
     positive = classes[1] if positive is None else positive
     if positive not in classes:
         raise FedboldError(f"`positive` is {positive!r}, but the labels hold {some(classes)}.")
-    names = Classes(positive=str(positive), negative=str(classes[classes[0] == positive]))
+    negative = classes[classes[0] == positive]
+    names = Classes(positive=str(positive), negative=str(negative), guessed=guessed)
     return LabelledCohort(cohort, (values == positive).astype(np.int64), names)

@@ -141,6 +141,9 @@ class Classes(Record):
 
     positive: str
     negative: str
+    # Left out when false, so that plans and bundles keep their hashes.
+    guessed: bool = Field(default=False, exclude_if=lambda guessed: not guessed)
+    """Whether nobody said which class are the patients, so that sorted order chose."""
 
 
 @dataclass(frozen=True, eq=False)

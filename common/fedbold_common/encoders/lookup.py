@@ -21,24 +21,24 @@ from fedbold_common.models.card import DEFAULT_ENCODER, Card, Recipe
 
 ENTRY_POINTS = "fedbold.encoders"
 
-_allowed: ContextVar[frozenset[str]] = ContextVar("allowed_plugins", default=frozenset())
+_allowed: ContextVar[tuple[str | type, ...]] = ContextVar("allowed_plugins", default=())
 
 
 @contextmanager
-def allow_plugins(*names: str) -> Iterator[None]:
+def allow_plugins(*names: str | type) -> Iterator[None]:
     """Within the block, these plug-in encoders and adaptation steps may be imported, and no others.
 
     Parameters
     ----------
-    *names : str
-        Entry points in the group `fedbold.encoders`, or `module:Class`.
+    *names : str or type
+        Entry points in the group `fedbold.encoders`, `module:Class`, or the classes themselves.
 
     Examples
     --------
     >>> with allow_plugins("my_package:MyEncoder"):  # doctest: +SKIP
     ...     model = train(labelled, TrainingOptions(encoder="my_package:MyEncoder"))
     """
-    token = _allowed.set(frozenset(names))
+    token = _allowed.set(names)
     try:
         yield
     finally:
@@ -48,6 +48,11 @@ def allow_plugins(*names: str) -> Iterator[None]:
 def allowed_plugins() -> list[str]:
     """Return the names that the innermost `allow_plugins` gave."""
     return sorted(_allowed.get())
+
+
+def plugin_name(plugin: str | type) -> str:
+    """Return the name that a card has for a plug-in, which may be given as its class."""
+    return f"{plugin.__module__}:{plugin.__name__}" if isinstance(plugin, type) else plugin
 
 
 def plugins_named(encoder: str | None, settings: Mapping[str, object] | None) -> list[str]:
@@ -66,15 +71,20 @@ def encoder_type(name: str) -> type[Encoder]:
 
 def load_plugin(name: str, base: type, what: str, remedy: str = "") -> type[Any]:
     """Import a subclass of `base`, if `allow_plugins` has named it. Errors call it `what`."""
-    if name not in _allowed.get():
+    allowed = {plugin_name(each): each for each in _allowed.get()}
+    if name not in allowed:
         raise FedboldError(
             f"There is no {what} {name!r} here.{remedy} A plug-in runs only if it is named under "
             "`plugins` in the site's policy or, in Python, passed to `allow_plugins`."
         )
     from importlib.metadata import entry_points
 
+    found: object = allowed[name]
     try:
-        found = resolve_name(name) if ":" in name else entry_points(group=ENTRY_POINTS)[name].load()
+        if isinstance(found, str):
+            found = (
+                resolve_name(name) if ":" in name else entry_points(group=ENTRY_POINTS)[name].load()
+            )
     except (ImportError, AttributeError, KeyError, ValueError) as error:
         raise FedboldError(
             f"The plug-in {what} {name!r} cannot be loaded ({error!r}). Install its package."

@@ -13,7 +13,7 @@ from fedbold_common.data.cohort import Cohort
 from fedbold_common.encoders.lookup import require_recipe
 from fedbold_common.learning.adaptation.frozen import AdaptedSite, FrozenSite
 from fedbold_common.learning.adaptation.networks import networks_of
-from fedbold_common.learning.adaptation.options import AdaptOptions, SiteKnowledge
+from fedbold_common.learning.adaptation.options import AdaptOptions, SiteKnowledge, require_usable
 from fedbold_common.learning.adaptation.pipeline import Pipeline, Predictions, checked_encoder
 from fedbold_common.learning.adaptation.scanners import (
     check_for_hidden_split,
@@ -87,11 +87,14 @@ def adapt(
     options, known = options or AdaptOptions(), known or SiteKnowledge()
     require_enough_to_adapt(cohort)
     known.require_subjects(cohort.ids)
+    require_usable(options, known, source.card.classes)
     encoder = checked_encoder(source, "source", cohort, options.device)
     require_counted_once(cohort, {*known.labels, *known.controls})
     recipe = options.recipe or source.card.recipe
     require_recipe(source.card.encoder, recipe)
     options = replace(options, recipe=recipe)
+    order = _canonical_order(cohort)
+    given, cohort = cohort, cohort.take(order)
     before = finite(encoder.score(source.weights, cohort.subjects).logits)
     networks, rows = networks_of(cohort.atlas, cohort.subjects), scan_signatures(cohort.subjects)
     members = find_scanners(cohort, rows, before, known.scanners)
@@ -139,8 +142,8 @@ def adapt(
     site = FrozenSite(AdaptedSite(scanners=scanners, networks=networks), arrays)
     return AdaptationResult(
         Model(card, site.weights()),
-        Predictions.of(cohort, targets, members.values()),
-        sigmoid(before),
+        Predictions.of(given, targets, [order[places] for places in members.values()]),
+        sigmoid(before)[np.argsort(order)],
         tuple(dict.fromkeys(title for each in fitted for title in each.titles)),
         {
             name: np.average([each.curves[name] for each in fitted], 0, sizes).tolist()
@@ -148,6 +151,16 @@ def adapt(
         },
         np.average([each.region_importance for each in fitted], 0, sizes),
     )
+
+
+def _canonical_order(cohort: Cohort) -> np.ndarray:
+    """Order subjects by their mean connectivity, so that no answer depends on ids or file order.
+
+    Steps sample subjects, and deal them into folds and batches. A hash would not do: it changes
+    with a file's precision.
+    """
+    strengths = [sum(run.mean(1, float).var() for run in each.runs) for each in cohort.subjects]
+    return np.argsort(strengths, kind="stable")
 
 
 def _own_checkpoint(shared: Checkpoint | None, scanner: int) -> Checkpoint:

@@ -20,6 +20,7 @@ from fedbold_common.learning.adaptation.step import Batch, Step, Target, sigmoid
 from fedbold_common.models.card import MIN_SEPARATION_TO_DECIDE
 from fedbold_common.records import Record
 
+_ROUNDING = 1e-4
 _MIN_LABELS = 10
 """The fewest labels that measure a prevalence."""
 
@@ -134,8 +135,10 @@ class SiteRule(Record):
             positive, negative = probability >= self.alpha, probability <= self.beta
         if self.controls:
             newcomer = 1 - np.asarray(is_control, int)
-            as_high = len(self.controls) - np.searchsorted(self.controls, logits)
-            found["p_value"] = (as_high + newcomer) / (len(self.controls) + newcomer)
+            # A control who is scored again must count themselves, whatever the rounding.
+            lowered = logits - _ROUNDING * self.spread * is_control
+            as_high = len(self.controls) - np.searchsorted(self.controls, lowered)
+            found["p_value"] = np.maximum(as_high + newcomer, 1) / (len(self.controls) + newcomer)
             called = positive = found["p_value"] <= self.false_positive_rate + 1e-12
             negative = negative if self.calibration else ~called
         if calls := bool(self.calibration or self.controls):
@@ -148,11 +151,21 @@ class SiteRule(Record):
         }
 
 
+class FoldRule(Record):
+    """The fields of a `SiteRule` that change when one fold of the labels is left out."""
+
+    calibration: Calibration | None
+    alpha: float
+    beta: float
+    proven: bool
+
+
 class Calibrate(Step):
     """Fit the scanner's `SiteRule`, from its controls, its labels or a stated prevalence."""
 
-    stored_fields = ("rule", "labels", "prevalence")
+    stored_fields = ("rule", "fold_rules", "labels", "prevalence")
     rule: SiteRule
+    fold_rules: tuple[FoldRule, ...]
     labels: int
     prevalence: float | None
 
@@ -191,6 +204,11 @@ class Calibrate(Step):
         labels = KnownLabels.of(target)
         self.labels = len(labels.values)
         self.rule, self.prevalence = self._rule(target, labels)
+        without = (self._rule(target, kept)[0] for kept, _ in labels.folds())
+        self.fold_rules = tuple(
+            FoldRule(**{name: getattr(each, name) for name in FoldRule.model_fields})
+            for each in without
+        )
         if self.labels:
             target.done("calibration on labels")
         elif self.prevalence and not target.options.is_papers_method:
@@ -199,20 +217,15 @@ class Calibrate(Step):
             target.done("a threshold from known controls")
 
     def transform(self, batch: Batch) -> None:
-        batch.answers |= self.rule.answers(batch.logits, batch.answers["unusual"])
-        batch.logit_spread = self.rule.spread
-
-    def fit_transform(self, target: Target) -> None:
         """A labelled subject's answers come from a rule that did not see their label."""
-        self.fit(target)
-        given = target.logits, target.answers["unusual"]
-        answers = self.rule.answers(*given, target.is_control)
-        for kept, held in KnownLabels.of(target).folds():
-            without = self._rule(target, kept)[0].answers(*given, target.is_control)
-            for name, values in without.items():
-                answers[name][held] = values[held]
-        target.answers |= answers
-        target.logit_spread = self.rule.spread
+        given = batch.logits, batch.answers["unusual"], batch.is_known_control
+        answers = self.rule.answers(*given)
+        for fold, changes in enumerate(self.fold_rules):
+            held = batch.label_fold == fold
+            for name, values in self.rule.model_copy(update=dict(changes)).answers(*given).items():
+                answers[name] = np.where(held, values, answers[name])
+        batch.answers |= answers
+        batch.logit_spread = self.rule.spread
 
     def _rule(self, target: Target, labels: KnownLabels) -> tuple[SiteRule, float | None]:
         """The rule that these labels give, and the prevalence that it rests on."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from fedbold_common.arrays import Arrays
 from fedbold_common.encoders.head import HEAD_BIAS, HEAD_WEIGHT
-from fedbold_common.learning.adaptation.calibration import Calibration, SiteRule
+from fedbold_common.learning.adaptation.calibration import Calibration, FoldRule, SiteRule
 from fedbold_common.learning.adaptation.confounds import Confounds
 from fedbold_common.records import Document, Record
 
@@ -27,6 +27,7 @@ class Scanner(Record):
     """Empty in formats 1 and 2."""
     window: int | None = None
     rule: SiteRule
+    fold_rules: tuple[FoldRule, ...] = ()
     labels: int = 0
     prevalence: float | None = None
     confounds: Confounds | None = None

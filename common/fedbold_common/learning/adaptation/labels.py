@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fedbold_common.arrays import Arrays
 from fedbold_common.data.quality.pairs import likely_pairs, people
 from fedbold_common.evaluation.metrics import MIN_CLASS_SIZE, auc_difference
 from fedbold_common.learning.adaptation.step import Batch, Step, Target
@@ -66,24 +67,24 @@ class KnownLabels:
         """Laplace's rule, which is never 0 or 1."""
         return float(self.values.sum() + 1) / (len(self.values) + 2)
 
-    def improve_head(
-        self, logits: np.ndarray, features: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray] | None:
-        """Weights on `features` to add to the logits, and the new logits, held out where labelled.
+    def improve_head(self, logits: np.ndarray, features: np.ndarray) -> Arrays:
+        """Return `weights` on `features` to add to the logits, and those that each fold leaves.
 
-        None unless the held-out AUC gains by more than chance explains.
+        There are none unless the held-out AUC gains by more than chance explains.
         """
         if np.bincount(self.values, minlength=2).min() < MIN_CLASS_SIZE:
-            return None
-        weights = self._residual_weights(logits, features)
-        centred = features - features.mean(axis=0)
-        improved = logits + centred @ weights
+            return {}
+        weights, mean = self._residual_weights(logits, features), features.mean(axis=0)
+        improved, by_fold = logits.copy(), []
         for kept, held in self.folds():
-            improved[held] = logits[held] + centred[held] @ kept._residual_weights(logits, features)
+            by_fold.append(kept._residual_weights(logits, features).astype(np.float32))
+            improved[held] += (features[held] - mean) @ by_fold[-1]
         _, (lower, _) = auc_difference(self.values, improved[self.places], logits[self.places])
         if not lower > 0:
-            return None
-        return weights, improved + features.mean(axis=0) @ weights
+            return {}
+        # Every fold's head gives the mean subject the same logit.
+        offsets = (weights - by_fold) @ mean
+        return {"weights": weights, "fold_weights": np.array(by_fold), "fold_offsets": offsets}
 
     def fitted_separation(self, logits: np.ndarray) -> float:
         """Twenty labels alone give a wild separation, so they only move the expected one."""
@@ -113,16 +114,16 @@ class LearnFromLabels(Step):
     """Add a second head, fitted on the labels, if it beats the model on held-out subjects."""
 
     def fit(self, target: Target) -> None:
-        improved = KnownLabels.of(target).improve_head(target.logits, target.final_features)
-        if improved is not None:
-            self.arrays["weights"], self._held_out = improved
+        self.arrays = KnownLabels.of(target).improve_head(target.logits, target.final_features)
+        if self.arrays:
             target.done("a head improved by labels")
 
     def transform(self, batch: Batch) -> None:
-        if (weights := self.arrays.get("weights")) is not None:
-            batch.add(batch.final_features @ weights, lambda rows: weights)
-
-    def fit_transform(self, target: Target) -> None:
-        self.fit(target)
-        if self.arrays:
-            target.add(self._held_out - target.logits, lambda rows: self.arrays["weights"])
+        if (weights := self.arrays.get("weights")) is None:
+            return
+        term = batch.final_features @ weights
+        for place in np.flatnonzero(batch.label_fold >= 0):
+            fold = batch.label_fold[place]
+            own = batch.final_features[place] @ self.arrays["fold_weights"][fold]
+            term[place] = own + self.arrays["fold_offsets"][fold]
+        batch.add(term, lambda rows: weights)

@@ -1,9 +1,11 @@
 """What an operator gives an adaptation: choices, and what is known of the subjects."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
+from fedbold_common.data.cohort import Classes
 from fedbold_common.data.messages import some
 from fedbold_common.decisions import Costs
 from fedbold_common.errors import FedboldError
@@ -76,6 +78,24 @@ class AdaptOptions:
     def is_papers_method(self) -> bool:
         """Whether the paper's recipe or SHOT runs, alone and with its own probabilities."""
         return self.recipe == "paper" or self.method == "shot"
+
+
+def require_usable(options: AdaptOptions, known: "SiteKnowledge", classes: Classes | None) -> None:
+    """Refuse knowledge of the target that would be ignored, or taken the wrong way round."""
+    if known.covariates and not known.covariates.keys() & {*options.adjust}:
+        raise FedboldError(
+            f"`covariates` holds {some([*known.covariates])}, and `adjust` names none of them, so "
+            "they would be ignored. Name them in `adjust`, or leave them out."
+        )
+    costs = options.costs
+    is_symmetric = options.prevalence in (None, 0.5) and math.isclose(sum(costs.thresholds()), 1)
+    # ABIDE codes patients as 1 and controls as 2, so sorted order gets them backwards.
+    if classes and classes.guessed and (len(known.controls) or not is_symmetric):
+        raise FedboldError(
+            "A prevalence, controls or unequal costs need to know who the patients are, and the "
+            f"model's labels are {classes.negative!r} and {classes.positive!r}. Fit it again with "
+            "`positive`."
+        )
 
 
 def parse_adjust(names: str | Sequence[str]) -> tuple[str, ...]:

@@ -27,6 +27,7 @@ from fedbold_common.learning.adaptation.length import CommonLength, DeferShort
 from fedbold_common.learning.adaptation.mfe import MFE, SHOT
 from fedbold_common.learning.adaptation.networks import network_pairs
 from fedbold_common.learning.adaptation.options import AdaptOptions
+from fedbold_common.learning.adaptation.recognition import Recognise
 from fedbold_common.learning.adaptation.repeatability import RepeatRange, ViewRange
 from fedbold_common.learning.adaptation.scanners import FlagUnusual, in_cohort_order
 from fedbold_common.learning.adaptation.step import Batch, Step, Target
@@ -49,6 +50,7 @@ STEPS: dict[str, type[Step]] = {
     "smooth": Smooth,
     "rank_regions": RankRegions,
     "residual_confounds": RemoveResidualConfounds,
+    "recognise": Recognise,
     "labels": LearnFromLabels,
     # and these give the answers.
     "calibrate": Calibrate,

@@ -251,9 +251,9 @@ def in_cohort_order(
     parts: Sequence[dict[str, np.ndarray]], members: Sequence[np.ndarray]
 ) -> dict[str, np.ndarray]:
     """Join the scanners' columns, given the places of each scanner's subjects in the cohort."""
-    if len(parts) == 1:
-        return parts[0]
     order = np.argsort(np.concatenate(members))
+    if len(parts) == 1:
+        return {name: column[order] for name, column in parts[0].items()}
     return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
 
 

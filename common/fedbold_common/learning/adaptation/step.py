@@ -118,6 +118,9 @@ class Batch:
         """Each branch's head, of shape (branches, features), in place of the encoder's."""
         self.design = np.empty((len(self.cohort), 0))
         """The confounds, of shape (subjects, regressors)."""
+        self.label_fold = np.full(len(self.cohort), -1)
+        """For a scan whose label the run was given, the fold that left it out; else -1."""
+        self.is_known_control = np.zeros(len(self.cohort), bool)
         self.logit_spread = 1.0
         """How many units of the logit make one of the score."""
         self.head_shares = np.empty((len(self.cohort), 0))
