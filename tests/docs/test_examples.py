@@ -96,6 +96,13 @@ def test_the_plugin_pages_classes_work(monkeypatch):
     exec("".join(blocks("docs/plugins.md", "python")), vars(module))
     monkeypatch.setitem(sys.modules, "mylab", module)
     write_stand_ins(["NYU", "UM"])
+    for name in ("NYU", "UM"):
+        path = min(Path(name).iterdir())
+        series = np.loadtxt(path)
+        series[:, 3] = 0  # A flat region, as many real scans have.
+        np.savetxt(
+            path, series, delimiter="\t", header=path.read_text().split("\n")[0], comments=""
+        )
     with pytest.warns(UserWarning):
         source, target = (
             fedbold.read_site(name, "phenotypes.csv", label_column="DX_GROUP", positive=1)
