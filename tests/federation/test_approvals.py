@@ -10,7 +10,7 @@ import pytest
 
 from fedbold_client.federation.approvals import approve
 from fedbold_client.federation.describe import describe_plan
-from fedbold_client.federation.serve import source_on_disk
+from fedbold_client.federation.plan_data import source_on_disk
 from fedbold_common.arrays import unpack
 from fedbold_common.data.cohort import Classes
 from fedbold_common.data.options import LabelOptions, ScanOptions

@@ -9,7 +9,7 @@ import pytest
 
 from fedbold_client.federation.approvals import approve
 from fedbold_client.federation.describe import describe_plan
-from fedbold_client.federation.serve import source_on_disk
+from fedbold_client.federation.plan_data import source_on_disk
 from fedbold_client.identity import Identity
 from fedbold_common.arrays import unpack
 from fedbold_common.data.cohort import Classes

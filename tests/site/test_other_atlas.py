@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from fedbold_client.cli import app
-from fedbold_client.federation.serve import source_on_disk
+from fedbold_client.federation.plan_data import source_on_disk
 from fedbold_client.home import SiteHome
 from fedbold_client.sharing.export import prepare_export
 from fedbold_client.trust import TrustedRegistry

@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from fedbold_client.commands.adapt import table_options
 from fedbold_client.commands.home import existing_site_home, site_home
 from fedbold_client.options import optional_label_options, scan_options, tell_about
+from fedbold_client.site_files import SiteFiles
 from fedbold_common.cli import (
     DeviceOption,
     HomeOption,
@@ -48,12 +50,18 @@ def demographic_options(
 
 
 @app.command()
-@option_groups(scans=scan_options, labels=optional_label_options, demographics=demographic_options)
+@option_groups(
+    scans=scan_options,
+    labels=optional_label_options,
+    demographics=demographic_options,
+    site_files=table_options,
+)
 def serve(
     data: Annotated[Path, typer.Argument(help="Folder of this site's scans.")],
     scans: ScanOptions,
     labels: LabelOptions | None,
     demographics: DemographicOptions,
+    site_files: SiteFiles,
     once: Annotated[
         bool,
         typer.Option("--once", help="Answer what is waiting, and exit: for cron or a batch job."),
@@ -66,10 +74,11 @@ def serve(
     Labels are used only for an approved plan that trains or evaluates.
     """
     from fedbold_client.federation import serve as service
+    from fedbold_client.federation.plan_data import source_on_disk
     from fedbold_common.protocol.processes import interrupt_on_terminate
 
     interrupt_on_terminate()
-    source = service.source_on_disk(data, scans, labels, tell_about, demographics)
+    source = source_on_disk(data, scans, labels, tell_about, demographics, site_files)
     if once:
         service.serve_once(site_home(home), source, tell, device)
         return
@@ -107,6 +116,8 @@ def approve(
         tell(f"This site answers no further round of plan {chosen.short_hash}.")
         return
     from fedbold_client.federation.describe import describe_plan
+    from fedbold_client.federation.plan_data import served_source
+    from fedbold_client.federation.self_check import check_self
 
     # Finding two plans with the same first 12 digits takes a coordinator about 2**24 tries.
     abridged = not Path(plan).is_file() and plan.lower() != chosen.sha256
@@ -116,13 +127,10 @@ def approve(
             "to share the first few. Leave out --yes to read the plan that these digits name."
         )
     served = site.plans.served()
-    for heading, text in describe_plan(site, chosen):
-        print(
-            textwrap.fill(
-                text, 100, initial_indent=f"{heading}:".ljust(13), subsequent_indent=" " * 13
-            )
-        )
+    _print_rows(describe_plan(site, chosen))
     approvals.require_acceptable(site, chosen)
+    findings = check_self(site, chosen, served_source(site))
+    _print_rows([each.row for each in sorted(findings, key=lambda each: not each.ok)])
     sys.stdout.flush()
     shown = approvals.cohort_to_approve(site, chosen, served)
     if abridged:
@@ -131,6 +139,12 @@ def approve(
         raise FedboldError("The plan was not approved.")
     expiry = approvals.approve(site, chosen, shown)
     tell(f"Approved plan {chosen.short_hash}, for {shown}, until {expiry:%Y-%m-%d %H:%M} UTC.")
+
+
+def _print_rows(rows: list[tuple[str, str]]) -> None:
+    for heading, text in rows:
+        first = f"{heading}:".ljust(13)
+        print(textwrap.fill(text, 100, initial_indent=first, subsequent_indent=" " * 13))
 
 
 def _list_plans(home: "SiteHome") -> None:

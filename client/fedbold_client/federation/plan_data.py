@@ -2,14 +2,20 @@
 
 from collections.abc import Callable, Container
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
 from fedbold_client.home import SiteHome
 from fedbold_client.home.plans import ServedCohort, ServedLabels
+from fedbold_client.home.served_files import ServedFiles
+from fedbold_client.site_files import SiteFiles
 from fedbold_client.training import require_unseen, trained_here
 from fedbold_common.data.cohort import Atlas, Classes, Cohort, LabelledCohort, Subject
-from fedbold_common.data.demographics import describe_demographics
+from fedbold_common.data.demographics import describe_demographics, with_demographics
+from fedbold_common.data.labels import label_cohort
+from fedbold_common.data.options import DemographicOptions, LabelOptions, ScanOptions
+from fedbold_common.data.scans import read_cohort
 from fedbold_common.errors import FedboldError
 from fedbold_common.job import SiteData, unlabelled
 from fedbold_common.learning.confounding import require_unconfounded
@@ -30,6 +36,7 @@ class DataSource:
     label: Callable[[Cohort], LabelledCohort] | None = None
     column: str = ""
     stated: Description = field(default_factory=Description)
+    files: ServedFiles | None = None
 
     def survey(self, with_labels: bool = True) -> tuple[ServedCohort, Cohort, dict[str, int]]:
         """Read the files now. Return what a screen shows of them, the scans, and labels by id."""
@@ -57,6 +64,51 @@ class DataSource:
         subjects = tuple(described.get(each.id, each) for each in cohort.subjects)
         cohort = replace(cohort, subjects=subjects)
         return served.model_copy(update={"labels": labels}), cohort, label_of
+
+
+def source_on_disk(
+    data: Path,
+    scans: ScanOptions,
+    labels: LabelOptions | None,
+    show: Callable[[Cohort], None],
+    demographics: DemographicOptions | None = None,
+    site_files: SiteFiles | None = None,
+) -> DataSource:
+    """Files are read anew for each plan. `show` tells the operator who was left out."""
+    shown: set[object] = set()
+    demographics, site_files = demographics or DemographicOptions(), site_files or SiteFiles()
+    files = ServedFiles.given(data, scans, labels, demographics, site_files)
+
+    def show_news(cohort: Cohort) -> None:
+        exclusions = tuple(each for each in cohort.exclusions if each not in shown)
+        warnings = tuple(each for each in cohort.warnings if each not in shown)
+        shown.update(exclusions, warnings)
+        show(replace(cohort, exclusions=exclusions, warnings=warnings))
+
+    def read(atlas: Atlas | None) -> Cohort:
+        show_news(cohort := read_cohort(data, scans, atlas))
+        return cohort
+
+    if labels is None:
+        return DataSource(read, files=files)
+
+    def label(cohort: Cohort) -> LabelledCohort:
+        labelled = label_cohort(with_demographics(cohort, labels, demographics), labels)
+        labelled = replace(site_files, labels=labels).with_scanners(data, scans, labelled)
+        show_news(labelled.cohort)
+        return labelled
+
+    stated = Description(repetition_time=scans.repetition_time, preprocessing=scans.preprocessing)
+    return DataSource(read, label, labels.column, stated, files)
+
+
+def served_source(home: SiteHome) -> DataSource | None:
+    """The files that `serve` was last given."""
+    if (files := home.plans.served_files()) is None:
+        return None
+    return source_on_disk(
+        files.data, files.scans, files.labels, lambda _: None, files.demographics, files.site_files
+    )
 
 
 class CohortChangedError(FedboldError):

@@ -3,8 +3,6 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
-from pathlib import Path
 from typing import NoReturn
 
 import httpx
@@ -15,14 +13,8 @@ from fedbold_client.federation.enrolment import flower_key, load_kit
 from fedbold_client.federation.plan_data import DataSource
 from fedbold_client.federation.site import Site, client_app
 from fedbold_client.home import SiteHome
-from fedbold_common.data.cohort import Atlas, Cohort, LabelledCohort
-from fedbold_common.data.demographics import with_demographics
-from fedbold_common.data.labels import label_cohort
-from fedbold_common.data.options import DemographicOptions, LabelOptions, ScanOptions
-from fedbold_common.data.scans import read_cohort
 from fedbold_common.encoders.devices import require_device
 from fedbold_common.errors import FedboldError
-from fedbold_common.models.card import Description
 from fedbold_common.protocol.enrolment import Kit
 from fedbold_common.protocol.errors import Refusal
 from fedbold_common.protocol.processes import exclusive
@@ -31,40 +23,6 @@ _SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 5
 _VISIT_ATTEMPTS = 4
 _MAX_IDLE_SECONDS = 30
 """How long a visit waits for other sites' work on a round."""
-
-
-def source_on_disk(
-    data: Path,
-    scans: ScanOptions,
-    labels: LabelOptions | None,
-    show: Callable[[Cohort], None],
-    demographics: DemographicOptions | None = None,
-) -> DataSource:
-    """Files are read anew for each plan. `show` tells the operator who was left out."""
-    shown: set[object] = set()
-
-    def show_news(cohort: Cohort) -> None:
-        exclusions = tuple(each for each in cohort.exclusions if each not in shown)
-        warnings = tuple(each for each in cohort.warnings if each not in shown)
-        shown.update(exclusions, warnings)
-        show(replace(cohort, exclusions=exclusions, warnings=warnings))
-
-    def read(atlas: Atlas | None) -> Cohort:
-        show_news(cohort := read_cohort(data, scans, atlas))
-        return cohort
-
-    if labels is None:
-        return DataSource(read)
-
-    def label(cohort: Cohort) -> LabelledCohort:
-        labelled = label_cohort(
-            with_demographics(cohort, labels, demographics or DemographicOptions()), labels
-        )
-        show_news(labelled.cohort)
-        return labelled
-
-    stated = Description(repetition_time=scans.repetition_time, preprocessing=scans.preprocessing)
-    return DataSource(read, label, labels.column, stated)
 
 
 def serve(

@@ -72,7 +72,12 @@ class Site:
 
     def survey(self) -> None:
         """Read the site's files, so that the next approval screen shows them as they are."""
-        self._home.plans.set_served(self._source.survey()[0])
+        if self._source.files:
+            self._home.plans.set_served_files(self._source.files)
+        served, cohort, labels = self._source.survey()
+        if served.labels:
+            self._home.class_marks.record(served.labels.sha256, cohort, labels)
+        self._home.plans.set_served(served)
 
     def answer(self, header: bytes, body: bytes) -> tuple[bytes, bytes]:
         """A reply's header and body. Whatever goes wrong, only a code leaves."""

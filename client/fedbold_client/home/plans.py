@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import AwareDatetime
 
 from fedbold_client.home.log import SiteLog
+from fedbold_client.home.served_files import ServedFiles
 from fedbold_common import files
 from fedbold_common.data.cohort import Classes
 from fedbold_common.errors import FedboldError
@@ -65,6 +66,7 @@ class Plans:
         self._folder = folder
         self._log = log
         self._served_path = folder / "served.json"
+        self._files_path = folder / "files.json"
 
     def folder(self, plan: Plan) -> Path:
         return self._folder / plan.sha256
@@ -118,6 +120,14 @@ class Plans:
         approval = Approval.load(path)
         return approval.cohort if approval.expires_at and now() < approval.expires_at else None
 
+    def approvals(self) -> list[tuple[Plan, ServedCohort]]:
+        """Each approved plan and its cohort, oldest approval first, expired ones included."""
+        paths = sorted(self._folder.glob("*/approved"), key=lambda path: path.stat().st_mtime_ns)
+        cohorts = {path: Approval.load(path).cohort for path in paths if path.stat().st_size}
+        return [
+            (Plan.load(at.with_name("plan.json")), each) for at, each in cohorts.items() if each
+        ]
+
     def approval_times(self) -> set[int]:
         """Return a value that changes whenever a plan is approved."""
         return {path.stat().st_mtime_ns for path in self._folder.glob("*/approved")}
@@ -142,6 +152,13 @@ class Plans:
     def set_served(self, cohort: ServedCohort) -> None:
         files.private_folder(self._folder)
         cohort.save(self._served_path)
+
+    def served_files(self) -> ServedFiles | None:
+        return ServedFiles.load(self._files_path) if self._files_path.exists() else None
+
+    def set_served_files(self, given: ServedFiles) -> None:
+        files.private_folder(self._folder)
+        given.save(self._files_path)
 
     def _named(self, digits: str) -> list[Path]:
         return list(self._folder.glob(f"{digits}*/plan.json"))

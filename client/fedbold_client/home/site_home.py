@@ -3,6 +3,7 @@
 from contextlib import AbstractContextManager
 from pathlib import Path
 
+from fedbold_client.home.class_marks import ClassMarks
 from fedbold_client.home.ledger import Ledger
 from fedbold_client.home.log import SiteLog
 from fedbold_client.home.outbox import Outbox
@@ -31,6 +32,7 @@ class SiteHome:
         self.peers = Peers(self.path / "peers.json", self.keys, self.log)
         self.plans = Plans(self.path / "plans", self.log)
         self.scan_marks = ScanMarks(self.path / "scan-marks")
+        self.class_marks = ClassMarks(self.path / "class-marks")
 
     def plugins(self) -> AbstractContextManager[None]:
         """Within the block, the plug-in encoders that the policy names may run, and no others."""

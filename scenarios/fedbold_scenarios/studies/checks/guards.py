@@ -11,7 +11,7 @@ from fedbold_common.data.cohort import Atlas, Cohort, LabelledCohort, standardis
 from fedbold_common.data.quality.pairs import likely_pairs
 from fedbold_common.errors import FedboldError
 from fedbold_common.learning.adaptation import AdaptOptions, SiteKnowledge, adapt
-from fedbold_common.learning.confounding import require_unconfounded, scanners_of
+from fedbold_common.learning.confounding import require_unconfounded, scanners_of, with_scanners
 from fedbold_common.learning.guards import require_different_people
 from fedbold_common.learning.prediction import predict
 from fedbold_common.models.model_file import Model
@@ -47,7 +47,10 @@ def _sound(model: Model, site: LabelledCohort, random: np.random.Generator) -> V
     uneven = _changed(site, lambda run, label: run[: len(run) // (1 + label)], filed=True)
     layouts = {"one folder": site, "a folder a class": folders, "patients' scans halved": uneven}
     for layout, each in layouts.items():
-        yield f"Sound, {layout}: trains as one scanner", _trains(each)
+        named = with_scanners(each)
+        is_refused = _refused(require_different_people, {"": each.cohort})
+        yield f"Sound, {layout}: trains", not (is_refused or _refused(require_unconfounded, named))
+        yield f"Sound, {layout}: trains as one scanner", len(set(scanners_of(named))) == 1
         yield f"Sound, {layout}: adapts as one scanner", _adapts(model, each.cohort)
     for _ in range(5):
         few = site.cohort.take(random.permutation(len(ids))[:_FEW])
@@ -84,8 +87,9 @@ def _units(model: Model, site: LabelledCohort, random: np.random.Generator) -> V
     one = SiteKnowledge(scanners=dict.fromkeys(first.cohort.ids, ""))
     adapted = adapt(model, first.cohort, _QUICK, known=one).model
     patients = later.cohort.take(np.flatnonzero(later.labels))
-    is_quiet = not _refused(predict, adapted, patients) and not predict(adapted, patients).warnings
-    yield "`predict`, patients alone: accepted with no warning", is_quiet
+    if len(patients):
+        is_quiet = not (_refused(predict, adapted, patients) or predict(adapted, patients).warnings)
+        yield "`predict`, patients alone: accepted with no warning", is_quiet
     for field in ("amplitude", "mean_fd"):
         values = [getattr(each, field) for each in later.cohort.subjects]
         if None not in values and np.std(values) > 0.01:
@@ -113,11 +117,6 @@ def _confounded(first: LabelledCohort, second: LabelledCohort) -> Verdicts:
     if min(len(patients.labels), len(controls.labels)) >= _FEW:
         is_refused = _refused(require_unconfounded, _joined(patients, controls))
         yield "One site's patients and another's controls in one folder: refused", is_refused
-
-
-def _trains(site: LabelledCohort) -> bool:
-    is_whole = len(np.unique(scanners_of(site))) == 1
-    return is_whole and not _refused(require_different_people, {"": site.cohort})
 
 
 def _adapts(model: Model, cohort: Cohort, known: SiteKnowledge | None = None) -> bool:
