@@ -13,6 +13,7 @@ from fedbold_common.learning.tasks import TrainTask
 from fedbold_common.learning.training import TrainingOptions, train
 from fedbold_common.learning.validation import EvaluateJob
 from fedbold_common.models.card import Contributor
+from fedbold_common.privacy import mechanism
 from fedbold_common.privacy.accounting import mu_squared_of, privacy_terms
 from fedbold_scenarios.synthetic import SyntheticSite, simulate
 
@@ -93,9 +94,12 @@ def test_the_screen_forecasts_from_the_sites_own_size_at_no_cost(study, parties)
 
 
 @pytest.mark.parametrize("subjects", [60, 175])
-def test_validations_width_is_within_a_quarter_of_its_forecast(small_atlas, subjects):
+def test_validations_width_is_within_a_quarter_of_its_forecast(small_atlas, subjects, monkeypatch):
+    """The forecast is for a modest model. A near-perfect one has its interval cut off at 1."""
+    random = np.random.default_rng(0)
+    monkeypatch.setattr(mechanism, "gaussian_noise", lambda shape, _: random.normal(size=shape))
     source, site = (
-        simulate(SyntheticSite(name, size, time_points=40), small_atlas)
+        simulate(SyntheticSite(name, size, time_points=40, effect=0.1), small_atlas)
         for name, size in (("A", 60), ("B", subjects))
     )
     job = EvaluateJob(train(source, TrainingOptions(private=False)), Contributor(name="B"), TERMS)

@@ -1,7 +1,9 @@
 """The checks of the forecast and of the cohort's table, on synthetic sites."""
 
+import numpy as np
 import pytest
 
+from fedbold_common.privacy import mechanism
 from fedbold_scenarios.studies.checks import forecasts
 from fedbold_scenarios.synthetic import SyntheticSite, write_sites
 
@@ -9,6 +11,8 @@ from fedbold_scenarios.synthetic import SyntheticSite, write_sites
 def test_the_checks_set_what_was_promised_beside_what_came(
     study, tmp_path, small_atlas, monkeypatch
 ):
+    random = np.random.default_rng(0)
+    monkeypatch.setattr(mechanism, "gaussian_noise", lambda shape, _: random.normal(size=shape))
     monkeypatch.setattr(forecasts, "_VALIDATIONS", 4)
     monkeypatch.setattr(forecasts, "_TABLES", 20)
     sites = [SyntheticSite(name, 120 if name == "B" else 20, time_points=40) for name in "ABCD"]
