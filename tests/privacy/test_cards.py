@@ -50,8 +50,8 @@ def test_the_defaults_and_their_plain_words():
         ).card,
     )
     assert (alone.privacy, together.privacy) == (privacy_terms(8, 1e-5), privacy_terms(2, 1e-5, 1))
-    assert "AUC 88" in privacy_statement(alone)
-    assert "AUC 64" in privacy_statement(together)
+    assert "AUC 0.88" in privacy_statement(alone)
+    assert "AUC 0.64" in privacy_statement(together)
     assert "at most 1 of the sites" in privacy_statement(together)
     assert "No formal guarantee" in privacy_statement(
         train(SITE, TrainingOptions(private=False)).card

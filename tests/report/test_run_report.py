@@ -38,7 +38,7 @@ def test_a_report_before_and_after_evaluation(make_run, open_report):
     for words in (
         "research tool, not a diagnosis",
         "epsilon 8",
-        "AUC 88",
+        "AUC 0.88",
         "120 days ago",
         "f" * 64,
     ):

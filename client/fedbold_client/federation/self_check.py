@@ -170,7 +170,7 @@ def _scores(labelled: LabelledCohort, parent: Model | None) -> Iterator[Finding]
         return
     area = auc(labelled.labels, answers.predictions.score)
     chance = ((sizes.sum() + 1) / (12 * sizes.prod())) ** 0.5
-    figure = f"the plan's model has an AUC of {100 * area:.0f} on them, where 50 is chance"
+    figure = f"the plan's model has an AUC of {area:.2f} on them, where 0.50 is chance"
     if area < 0.5 - chance:
         verdict = ". It ranks the controls above the patients, so the classes may be swapped"
         yield Finding("Labels", False, f"{figure}{verdict}. Check --positive and the table.")

@@ -150,8 +150,8 @@ def privacy_statement(card: Card) -> str:
     return (
         f"Differential privacy for each training subject, with epsilon {terms.epsilon:.3g} and "
         f"delta {terms.delta:g}{in_all}. At worst, an attacker who holds a person's scan tells "
-        f"whether that person was in the study with AUC {100 * worst_case_auc(terms):.0f}, where "
-        f"50 is a coin toss and 100 is certainty.{collusion}"
+        f"whether that person was in the study with AUC {worst_case_auc(terms):.2f}, where "
+        f"0.50 is a coin toss and 1 is certainty.{collusion}"
     )
 
 
