@@ -6,6 +6,7 @@ from fedbold_client.commands import (
     adapt,
     audit,
     check,
+    consent,
     enrolment,
     evaluate,
     extract,
@@ -28,6 +29,7 @@ app = program(
     audit.app,
     enrolment.app,
     federation.app,
+    consent.app,
     reconcile.app,
     sharing.app,
 )

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fedbold_client.home import SiteHome
+from fedbold_client.home.consent import require_consent, tell_if_withdrawn
 from fedbold_client.home.outbox import Draft
 from fedbold_client.model_source import open_model
 from fedbold_common.data.cohort import Atlas, Classes, Cohort, LabelledCohort
@@ -22,7 +23,7 @@ from fedbold_common.learning.pretraining import local_pretraining_job
 from fedbold_common.learning.starting_point import StartingPoint, choose_encoder
 from fedbold_common.learning.tasks import LONE_SITE_EPSILON
 from fedbold_common.learning.training import TrainingOptions, train, training_job
-from fedbold_common.models.card import Description
+from fedbold_common.models.card import Description, purpose_of
 from fedbold_common.models.class_names import UNNAMED, are_reversed, in_words_of
 from fedbold_common.models.model_file import Model
 from fedbold_common.privacy.accounting import privacy_terms
@@ -93,6 +94,7 @@ def train_at_site(
         options = replace(options, parent=parent)
     if options.parent:
         site.registry.require_not_withdrawn(options.parent)
+        tell_if_withdrawn(site, options.parent)
     classes, stated = labelled.classes, (description or Description()).stated()
     if options.private:
         if options.parent:
@@ -114,7 +116,8 @@ def train_at_site(
         return Model(model.card.revised(**stated), model.weights), spent
 
     choices = replace(options, parent=None, device="auto"), labelled.classes, stated
-    return _release(site, Path(out), labelled, choices, make, options.parent)
+    purpose = purpose_of(labelled.classes, description or Description())
+    return _release(site, Path(out), labelled, choices, make, purpose, options.parent)
 
 
 def registry_encoder(home: SiteHome, options: TrainingOptions, atlas: Atlas) -> StartingPoint:
@@ -147,12 +150,13 @@ def pretrain_at_site(
         job = local_pretraining_job({name: cohort}, device=device, **choices)
         return _run(home, job, cohort, progress)
 
-    return _release(home, out, cohort, (name, choices), make)
+    return _release(home, out, cohort, (name, choices), make, purpose_of(None, Description()))
 
 
 def require_releasable(home: SiteHome, cohort: Cohort) -> None:
-    """Refuse a cohort that is too small for the policy, is nonsense, or counts people twice."""
+    """Refuse a cohort that is too small, is nonsense, counts people twice or lacks consent."""
     require_different_people({"The scans": cohort})
+    require_consent(home, cohort)
     home.policy.require_cohort_size(len(cohort))
 
 
@@ -217,16 +221,19 @@ def _release(
     data: SiteData,
     choices: object,
     make: Callable[[], tuple[Model, float]],
+    purpose: str,
     parent: Model | None = None,
 ) -> Model:
     def draft() -> Draft:
         with home.plugins():
             model, spent = make()
-        home.scan_marks.record(model.weights_sha256, unlabelled(data))
+        # The log knows a model by its file, and its copies by their weights.
+        for name in (model.sha256, model.weights_sha256):
+            home.scan_marks.record(name, unlabelled(data))
         terms = model.card.privacy
         guarantee = f"epsilon {terms.epsilon:g}" if terms else "no privacy guarantee"
         return Draft(model.to_bytes(), f"{model.card.kind}, {guarantee}", spent)
 
     key = hashlib.sha256(repr((data.sha256, parent and parent.sha256, choices)).encode())
-    content = home.outbox.deliver(out, key.hexdigest(), draft, "model written")
+    content = home.outbox.deliver(out, key.hexdigest(), draft, "model written", purpose)
     return Model.from_bytes(content, str(out))

@@ -1,5 +1,6 @@
 """The deployment guide's own commands, on a real coordinator and four real sites."""
 
+import getpass
 import json
 import os
 import re
@@ -180,16 +181,44 @@ def test_the_privacy_record_says_what_left_and_what_would(consortium, open_repor
     hostile = f"--positive {shlex.quote(MARKUP)} --population {shlex.quote(MARKUP)}"
     line = f"coordinator study --name next --epsilon 20 {hostile} --plan-only"
     offer = consortium.run(line).strip()
+    labels = "--labels data/phenotypes.csv --label-column DX_GROUP --positive 1"
+    use = f"--intended-use {shlex.quote(MARKUP)}"
+    consortium.run(f"site-client train data/UM {labels} {use} --out local.safetensors", "UM")
+    consortium.run("coordinator publish local.safetensors --name local")
+    leaving = next((consortium.folder / "data/UM").glob("*.1D")).name.partition("_rois")[0]
+    consortium.run(f"site-client consent {leaving} data/UM --withdraw", "UM")
     consortium.run(f"site-client record --plan {offer} --out record.html", "UM")
+    consortium.run(f"site-client consent {leaving} --undo", "UM")
     page = open_report(consortium.folder / "record.html")
 
-    (row,) = page.locator("#releases tbody tr").all_inner_texts()
-    _, what, to_whom, approval, _, epsilon = row.split("\t")
-    assert "masked sums" in what
-    assert "coordinator at 127.0.0.1" in to_whom
-    assert f"Plan {consortium.hub.runs.all()[0].plan.short_hash}" in approval
-    assert epsilon == "2.3"
-    assert page.locator(".tiles strong").all_inner_texts() == ["2.30", "15.60", "16"]
+    study, file = (
+        dict(zip(*(each.locator(tag).all_inner_texts() for tag in ("dt", "dd")), strict=True))
+        for each in page.locator("#releases section").all()
+    )
+    assert f"Plan {consortium.hub.runs.all()[0].plan.short_hash}" in page.inner_text("#releases")
+    assert re.match(
+        r"A classifier of 'autism' .* Population: People aged 7 to 50", study["Purpose"]
+    )
+    assert all(getpass.getuser() in each["Approved by"] for each in (study, file))
+    assert "masked sums" in study["What left"]
+    assert "coordinator at 127.0.0.1" in study["To whom"]
+    assert study["Subjects"] == "The cohort's table: 30\nPretraining: 30\nTraining: 30"
+    assert study["Epsilon"] == "2.3"
+    assert study["Models"].splitlines() == [
+        "Pretraining: asd@1 (current): a descendant",
+        "Pretraining: asd-encoder@1 (current): made from it",
+        "Pretraining: local@1 (current): a descendant",
+        "Training: asd@1 (current): made from it",
+    ]
+    assert "registry at https://127.0.0.1" in study["Published"]
+    assert MARKUP in file["Purpose"]
+    assert (file["Subjects"], file["Models"]) == ("30", "local@1 (current): made from it")
+    assert "The coordinator, who published it" in file["To whom"]
+    assert "holds 1 subject whose consent was withdrawn" in file["Consent"]
+    assert "epsilons do not add" in page.inner_text("#budget")
+    page.set_viewport_size({"width": 375, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 375
+    assert page.locator(".tiles strong").all_inner_texts() == ["4.64", "14.62", "16"]
     on_offer = page.inner_text(".offer")
     assert all(words in on_offer for words in ("would refuse", "past its cap", "masks", MARKUP))
     assert page.locator("main img, main script").count() == 0

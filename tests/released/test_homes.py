@@ -96,7 +96,7 @@ def test_a_site_keeps_its_identity_pins_and_log(run, printed, site):
         assert other["name"] == site or other["fingerprint"] in pins
     entries = json.loads(run(f"site-client log --json --home {site}"))
     for found, expected in zip(entries, printed["logs"][site], strict=True):
-        assert (expected | {"format_version": 2}).items() <= found.items()
+        assert (expected | {"format_version": 3}).items() <= found.items()
 
 
 def test_a_released_identity_can_be_pinned_by_a_new_site(run, printed):

@@ -36,6 +36,9 @@ def share(
     out: Annotated[Path, typer.Option(help="A new file for the bundle.")],
     labels: LabelOptions,
     scans: ScanOptions,
+    purpose: Annotated[
+        str | None, typer.Option(help="Why, for this site's privacy record. It stays here.")
+    ] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask before writing.")] = False,
     home: HomeOption = None,
 ) -> None:
@@ -48,7 +51,7 @@ def share(
     tell(export.statement())
     if not (yes or typer.confirm("Write the bundle?", err=True)):
         raise FedboldError("The export was declined, and nothing was written.")
-    export.write()
+    export.write(purpose)
     print(f"Bundle for {to}: {out}")
 
 

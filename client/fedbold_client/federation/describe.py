@@ -1,6 +1,7 @@
 """A plan in plain words, for the operator who decides on it and for their privacy officer."""
 
 from fedbold_client.home import SiteHome
+from fedbold_client.home.consent import parent_notice
 from fedbold_client.home.plans import ServedCohort, ServedLabels
 from fedbold_common.data.atlases import describe as describe_atlas
 from fedbold_common.data.cohort import Classes
@@ -23,6 +24,9 @@ def describe_plan(home: SiteHome, plan: Plan) -> Rows:
     rows = [("Plan", plan.sha256)]
     for turn in turns:
         rows += _task(plan, turn, name)
+    parent = plan.first_model_turn.task.needs.parent
+    if parent and (notice := parent_notice(home, parent.sha256)):
+        rows.append(("CONSENT", notice))
     others = [stage for stage in plan.stages if name not in stage.sites]
     rows += [("Elsewhere", f"{each.task.kind} at {', '.join(each.sites)}") for each in others]
     rows.append(("Atlas", describe_atlas(plan.atlas)))

@@ -132,10 +132,10 @@ class PlanData:
                 f"The scans or labels have changed since the approval, which was for {approved}. "
                 f"There are now {served}."
             )
-        self._cohort = _among(cohort, set(shown.ids))
+        self.cohort = _among(cohort, set(shown.ids))
         self._demographics = {each.id: (each.age, each.sex) for each in shown.subjects}
-        home.scan_marks.record(plan.sha256, self._cohort)
-        content = f"{plan.sha256} {approved.model_dump_json()} {self._cohort.sha256}"
+        home.scan_marks.record(plan.sha256, self.cohort)
+        content = f"{plan.sha256} {approved.model_dump_json()} {self.cohort.sha256}"
         self.tag = self._identity.secret("cohort tag", content.encode()).hex()
 
     def subjects_for(self, turn: Turn, parent: Model | None) -> SiteData:
@@ -168,12 +168,12 @@ class PlanData:
         return replace(subject, age=age, sex=sex)
 
     def _all(self, turn: Turn, parent: Model | None) -> SiteData:
-        data: SiteData = self._cohort
+        data: SiteData = self.cohort
         if turn.task.needs.labels and (served := self.approved.labels):
             with refusing(Refusal.LABELS):
                 wanted = self.plan.classes or (parent.card.classes if parent else None)
                 _require_same_sense(served.classes, wanted)
-            cohort = _among(self._cohort, self._label_of)
+            cohort = _among(self.cohort, self._label_of)
             if turn.task.needs.demographics:
                 cohort = replace(cohort, subjects=tuple(map(self._described, cohort.subjects)))
             labels = np.array([self._label_of[each] for each in cohort.ids])

@@ -11,8 +11,10 @@ from fedbold_client.federation.approvals import require_acceptable
 from fedbold_client.federation.plan_data import CohortChangedError, DataSource, PlanData
 from fedbold_client.federation.replies import Participation, SavedReplies
 from fedbold_client.home import SiteHome
+from fedbold_client.home.consent import require_consent
 from fedbold_client.home.log import Release
 from fedbold_client.home.plans import ServedCohort
+from fedbold_client.home.releases import turn_key
 from fedbold_common.arrays import pack, unpack
 from fedbold_common.errors import FedboldError
 from fedbold_common.job import Job, SiteData, unlabelled
@@ -75,6 +77,8 @@ class Site:
         if self._source.files:
             self._home.plans.set_served_files(self._source.files)
         served, cohort, labels = self._source.survey()
+        with refusing(Refusal.DATA):
+            require_consent(self._home, cohort)
         if served.labels:
             self._home.class_marks.record(served.labels.sha256, cohort, labels)
         self._home.plans.set_served(served)
@@ -134,7 +138,9 @@ class Site:
         if request.cohort_tags.get(self._identity.name) != data.tag:
             raise RefusedError(Refusal.COHORT_CHANGED, _CHANGED_IN_MID_RUN)
         if work.data is None:
-            work.data = data.subjects_for(turn, work.parent)
+            used = data.subjects_for(turn, work.parent)
+            self._home.scan_marks.record(turn_key(plan, turn), unlabelled(used))
+            work.data = used
         # A home that has forgotten this round gives the same reply, and not another under its mask.
         secret, key = self._identity.secret("noise", digest), self._identity.masking_key
         sums = work.job.contribute(state, round_index, work.data, secret)
@@ -154,6 +160,8 @@ class Site:
             raise RefusedError(Refusal.NOT_APPROVED, f"{error} {_remedy(plan)}") from error
         if replies.cohorts() - {self._data.tag}:
             raise RefusedError(Refusal.COHORT_CHANGED, _CHANGED_IN_MID_RUN)
+        with refusing(Refusal.DATA):
+            require_consent(self._home, self._data.cohort)
         return self._data
 
     def _get_ready(self, data: PlanData, turns: list[Turn], replies: SavedReplies) -> bytes:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedbold_client.home.scan_marks import ScanMarks
+from fedbold_client.home.scan_marks import Marks, ScanMarks
 from fedbold_common.data.cohort import Cohort
 
 
@@ -17,7 +17,9 @@ class ClassMarks:
         for label in (0, 1):
             members = np.flatnonzero([labels.get(each) == label for each in cohort.ids])
             if len(members) and not self._marks.has(f"{key}-{label}"):
-                self._marks.record(f"{key}-{label}", cohort.take(members))
+                marks = Marks.of(cohort.take(members))
+                # With no ids, so that the home pairs none with a diagnosis.
+                self._marks.save(f"{key}-{label}", Marks(marks.ids[:0], marks.runs))
 
     def earlier_labels(self, key: str, cohort: Cohort) -> dict[str, int]:
         """The labels that were recorded under `key`, by these subjects' present ids."""

@@ -4,6 +4,7 @@ One JSON entry a line. Each holds the hash of the line before it, so that an ent
 removed in the middle shows when the log is read.
 """
 
+import getpass
 import hashlib
 import os
 from dataclasses import dataclass, field
@@ -25,7 +26,7 @@ _TAIL_BYTES = 2**20
 
 
 class Entry(Document):
-    format_version: int = 2
+    format_version: int = 3
     time: AwareDatetime
     what: str
     detail: str
@@ -34,6 +35,9 @@ class Entry(Document):
     previous: Hex32
     release: Release | None = None
     """Set where the content was computed from the site's subjects."""
+    by: str | None = None
+    """The account that gave the command. Like `purpose`, it was not kept up to version 2."""
+    purpose: str | None = None
 
 
 @dataclass
@@ -62,6 +66,7 @@ class SiteLog:
         detail: str = "",
         content: bytes | None = None,
         release: Release | None = None,
+        purpose: str | None = None,
     ) -> None:
         """Add an entry. Of `content`, only the size and the hash are kept."""
         with files.naming(self.path), self.lock(), open(self.path, "a+b", opener=_private) as log:
@@ -75,6 +80,8 @@ class SiteLog:
                 sha256=None if content is None else _digest(content),
                 previous=_digest(_lines(tail)[-1]) if tail else _START,
                 release=release,
+                by=_account(),
+                purpose=purpose,
             )
             # A torn line must not swallow this one.
             mend = b"\n" if tail and not tail.endswith(b"\n") else b""
@@ -130,6 +137,16 @@ def _with_releases_marked(entries: list[Entry]) -> list[Entry]:
         )
 
     return [marked(entry) for entry in entries]
+
+
+def _account() -> str:
+    """Name whoever is running this, or who used `sudo` to act as the site's account."""
+    try:
+        own = getpass.getuser()
+    except (KeyError, OSError):  # As in a container.
+        own = f"number {os.getuid()}"
+    person = os.environ.get("SUDO_USER", own)
+    return f"The account {person}" + ("" if person == own else f", as {own}")
 
 
 def _lines(content: bytes) -> list[bytes]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedbold_client.home.ledger import Ledger
-from fedbold_client.home.log import SiteLog
+from fedbold_client.home.log import Release, SiteLog
 from fedbold_common import files
 from fedbold_common.errors import FedboldError
 
@@ -37,7 +37,9 @@ class Outbox:
         if not any(_holds(out, content) for content in self.waiting()):
             files.require_new_file(out)
 
-    def deliver(self, out: Path, key: str, make: Callable[[], Draft], event: str) -> bytes:
+    def deliver(
+        self, out: Path, key: str, make: Callable[[], Draft], event: str, purpose: str
+    ) -> bytes:
         """Write to `out` what `make` computes, or what an earlier try with this `key` paid for.
 
         `key` is a hash of everything that the file depends on, and `event` the log's word for it.
@@ -64,8 +66,8 @@ class Outbox:
                     self._ledger.undo_last()
                     kept.unlink()
                 raise
-            noised = debit.mu_squared is not None
-            self._log.record(event, debit.what, content, "noised" if noised else "unnoised")
+            release: Release = "unnoised" if debit.mu_squared is None else "noised"
+            self._log.record(event, debit.what, content, release, purpose)
             kept.unlink()
         return content
 

@@ -13,6 +13,7 @@ from fedbold_client.home.ledger_format import Debit
 from fedbold_client.trust import SignedCard
 from fedbold_common.encoder_names import BUILT_IN_ENCODERS
 from fedbold_common.models.card import Ancestor, Contributor
+from fedbold_common.models.model_file import ancestry_of
 from fedbold_common.privacy.accounting import DEFAULT_DELTA, epsilon_of, mu_squared_of
 
 _TASKS = {"encoder": "pretrain", "source": "train"}
@@ -123,9 +124,7 @@ def _is_public(model: Ancestor) -> bool:
 
 
 def _as_ancestor(signed: SignedCard) -> Ancestor:
-    hashes = {"sha256": signed.sha256, "weights_sha256": signed.weights_sha256}
-    shared = Ancestor.model_fields.keys() - hashes.keys()
-    return Ancestor.model_validate(hashes | {name: getattr(signed.card, name) for name in shared})
+    return ancestry_of(signed.card, signed.sha256, signed.weights_sha256)[-1]
 
 
 def _names(sites: Sequence[Contributor], site: Contributor) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedbold_client.home import SiteHome
+from fedbold_client.home.consent import require_consent
 from fedbold_client.home.outbox import Draft
 from fedbold_client.identity import Identity
 from fedbold_client.sharing.bundle import Bundle
@@ -53,7 +54,7 @@ class Export:
             "it cannot be taken back."
         )
 
-    def write(self) -> None:
+    def write(self, purpose: str | None = None) -> None:
         detail = (
             f"labels and Pearson edges of {len(self.labelled.labels)} subjects, for "
             f"{self.recipient.name}, fingerprint {self.recipient.fingerprint}"
@@ -61,10 +62,12 @@ class Export:
 
         def draft() -> Draft:
             content = seal(Bundle.of(self.labelled).to_parquet(), self.sender, self.recipient)
+            self.home.scan_marks.record(hashlib.sha256(content).hexdigest(), self.labelled.cohort)
             return Draft(content, detail, math.inf)
 
         key = hashlib.sha256(f"{self.labelled.sha256} {detail}".encode()).hexdigest()
-        self.home.outbox.deliver(self.out, key, draft, "bundle shared")
+        purpose = purpose or f"Not stated. It lets {self.recipient.name} fit its own classifiers."
+        self.home.outbox.deliver(self.out, key, draft, "bundle shared", purpose)
 
 
 def prepare_export(
@@ -88,6 +91,7 @@ def prepare_export(
     home.outbox.require_free(out)
     labelled = label_cohort(read_cohort(data, scans or ScanOptions(), progress=progress), labels)
     size, positives = len(labelled.labels), int(labelled.labels.sum())
+    require_consent(home, labelled.cohort)
     home.policy.require_cohort_size(size)
     if min(positives, size - positives) < MIN_PER_CLASS:
         raise FedboldError(

@@ -204,8 +204,12 @@ class TrustedRegistry:
 
     def history(self, name: str) -> list[tuple[str, str, str, str]]:
         """A name's versions, as the registry last listed them."""
+        return self.remembered().catalogue.history_rows(name)
+
+    def remembered(self) -> Memory:
+        """Return what the site knows of its registry, without asking it."""
         with self._open() as store:
-            return store.memory.catalogue.history_rows(name)
+            return store.memory
 
     def overview(self) -> Overview:
         """What the registry lists now or, if it is unavailable, what it last listed."""

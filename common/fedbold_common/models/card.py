@@ -105,6 +105,7 @@ class Ancestor(Record):
     data_terms: str | None = None
     weights_sha256: Hex32 | None = None
     """Copies share it. Up to version 2 it was not recorded, and a head had only one training."""
+    plan: Hex32 | None = None
 
 
 class TrainingStep(Record):
@@ -151,6 +152,8 @@ class Card(Document):
     validation: Validation | None = None
     evidence: Evidence | None = None
     """Versions 1 and 2 had none."""
+    plan: Hex32 | None = None
+    """The plan whose run made the weights, by which a site knows what came of its replies."""
 
     @classmethod
     def migrate(cls, fields: dict[str, Any], version: int) -> dict[str, Any]:
@@ -172,3 +175,15 @@ class Card(Document):
 
     def revised(self, **changes: object) -> "Card":
         return Card.model_validate({**dict(self), **changes})
+
+
+def purpose_of(classes: Classes | None, stated: Card | Description, work: str | None = None) -> str:
+    """Say what a model is for. With no classes it is an encoder, unless `work` says otherwise."""
+    if classes:
+        work = f"A classifier of {classes.positive!r} against {classes.negative!r}"
+    parts = [
+        work or "An encoder for later classifiers, from scans with no labels",
+        f"Intended use: {stated.intended_use or 'not stated'}",
+        *([f"Population: {stated.population}"] if stated.population else []),
+    ]
+    return " ".join(f"{each.removesuffix('.')}." for each in parts)

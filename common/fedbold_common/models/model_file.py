@@ -58,17 +58,7 @@ class Model:
     @property
     def ancestry(self) -> tuple[Ancestor, ...]:
         """The `ancestors` of a model that is made from this one."""
-        card = self.card
-        own = Ancestor(
-            sha256=self.sha256,
-            kind=card.kind,
-            sites=card.sites,
-            privacy=card.privacy,
-            public_data=card.public_data,
-            data_terms=card.data_terms,
-            weights_sha256=self.weights_sha256,
-        )
-        return (*card.ancestors, own)
+        return ancestry_of(self.card, self.sha256, self.weights_sha256)
 
     def copy_with(self, **changes: object) -> "Model":
         """The same weights under a changed card, which names this model as an ancestor."""
@@ -96,6 +86,13 @@ class Model:
         # A file keeps its bytes and hash, even if this release would spell its card differently.
         vars(model)["_content"] = content
         return model
+
+
+def ancestry_of(card: Card, sha256: str, weights_sha256: str) -> tuple[Ancestor, ...]:
+    """Return a card's ancestors, and then the model itself."""
+    hashes = {"sha256": sha256, "weights_sha256": weights_sha256}
+    shared = {name: getattr(card, name) for name in Ancestor.model_fields.keys() - hashes.keys()}
+    return (*card.ancestors, Ancestor.model_validate(hashes | shared))
 
 
 def stored_card(content: bytes) -> dict[str, Any]:

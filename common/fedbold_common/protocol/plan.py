@@ -128,6 +128,11 @@ class Plan(Document):
             plan._as_stored = canonical_json(fields)
         return plan
 
+    @property
+    def is_migrated(self) -> bool:
+        """Whether an earlier release made it, so that no card names it."""
+        return self._as_stored is not None
+
     def to_bytes(self) -> bytes:
         return self._as_stored or super().to_bytes()
 

@@ -113,7 +113,7 @@ class Execution:
         """The coordinator's words go on the card, and else those that the sites agree on."""
         plan, stated = self.run.plan, self.run.stated_by_sites()
         theirs = [stated.get(peer.name, Description()) for peer in turn.peers]
-        changes = _in_common(theirs).stated() | plan.description.stated()
+        changes = _in_common(theirs).stated() | plan.description.stated() | {"plan": plan.sha256}
         if plan.continues:
             changes["sites"] = tuple(
                 dict.fromkeys([*plan.continues.contributors, *model.card.sites])
