@@ -111,7 +111,7 @@ class AdaptedTarget:
             for row in np.flatnonzero(np.abs(starts - series[0]).max(axis=1) < _ROUNDING):
                 seen = np.concatenate(self.cohort.subjects[row].runs)
                 if seen.shape == series.shape and np.abs(seen - series).max() < _ROUNDING:
-                    return row
+                    return int(row)
             return -1
 
         return np.array([*map(row_of, cohort.subjects)], int)

@@ -53,7 +53,7 @@ def test_chance_seldom_passes_for_evidence_and_a_real_difference_does(subjects, 
         gradient += random.normal(0, noise, 78)
         return [
             private_evidence(gradient, subjects, prevalence, noise, USUAL).separation,
-            exact_evidence(rows, labels, False, USUAL).separation,
+            exact_evidence(rows, labels, np.zeros(subjects), False, USUAL).separation,
         ]
 
     assert (np.mean([np.array(separations(0)) > 0.2 for _ in range(100)], axis=0) <= 0.07).all()
@@ -177,3 +177,11 @@ def test_the_output_and_the_report_say_what_the_confidence_rests_on(
     assert "0 positive, 0 negative, 24 deferred" in printed
     for text in (printed, (tmp_path / "run/report.html").read_text()):
         assert "show little or no difference" in text and "too near chance to decide" in text
+
+
+def test_scanners_that_differ_in_their_share_of_patients_are_no_evidence():
+    random, scanners = np.random.default_rng(0), np.repeat([0, 1, 2], [60, 60, 1])
+    labels = (random.random(121) < 0.25 + 0.5 * scanners).astype(int)
+    rows = random.normal(size=(121, 50)) + scanners[:, None]
+    assert exact_evidence(rows, labels, np.zeros(121), False, USUAL).separation > 0.5
+    assert exact_evidence(rows, labels, scanners, False, USUAL).separation == 0

@@ -47,7 +47,7 @@ def allow_plugins(*names: str | type) -> Iterator[None]:
 
 def allowed_plugins() -> list[str]:
     """Return the names that the innermost `allow_plugins` gave."""
-    return sorted(_allowed.get())
+    return sorted(map(plugin_name, _allowed.get()))
 
 
 def plugin_name(plugin: str | type) -> str:

@@ -71,22 +71,31 @@ def private_evidence(
 
 
 def exact_evidence(
-    features: np.ndarray, labels: np.ndarray, zero_is_missing: bool, usual: float
+    features: np.ndarray,
+    labels: np.ndarray,
+    scanners: np.ndarray,
+    zero_is_missing: bool,
+    usual: float,
 ) -> Evidence:
-    """Weigh the difference between the class means of features that no label has shaped."""
-    rows = features.astype(np.float32)
-    to_deviations(rows, centre_of(rows, zero_is_missing), zero_is_missing)
-    rows -= rows.mean(axis=0)
-    cosines, targets = (rows @ rows.T).astype(float), labels - labels.mean()
-    squared = targets @ cosines @ targets
-    chance = targets.var(ddof=1) * cosines.trace()
+    """Weigh the classes' difference within scanners, in features that no label has shaped."""
+    groups = [np.flatnonzero(scanners == each) for each in np.unique(scanners)]
+    rows = np.zeros(features.shape, np.float32)
+    targets, variances = np.zeros((2, len(labels)))
+    for group in (each for each in groups if len(each) > 1):
+        own = features[group].astype(np.float32)
+        to_deviations(own, centre_of(own, zero_is_missing), zero_is_missing)
+        rows[group], targets[group] = own - own.mean(axis=0), labels[group] - labels[group].mean()
+        variances[group] = labels[group].var(ddof=1)
+    cosines = (rows @ rows.T).astype(float)
+    squared, chance = targets @ cosines @ targets, variances @ cosines.diagonal()
     # What is left gives each subject's score from the other subjects' labels.
-    others = ~np.eye(len(rows), dtype=bool)
-    cosines = (cosines - cosines[others].mean()) * others
+    for group in groups:
+        cosines[np.ix_(group, group)] += cosines[group, group].mean() / max(len(group) - 1, 1)
+    np.fill_diagonal(cosines, 0)
     scores = cosines @ targets
     positive, negative = scores[labels == 1], scores[labels == 0]
     spread = max(math.sqrt((positive.var() + negative.var()) / 2), 1e-12)
-    z = _z(squared, chance, 2 * targets.var() ** 2 * np.vdot(cosines, cosines))
+    z = _z(squared, chance, 2 * variances @ cosines**2 @ variances)
     return _lowered(usual, (positive.mean() - negative.mean()) / spread, z)
 
 
@@ -101,8 +110,10 @@ def _z(squared_length: float, chance: float, variance: float) -> float:
 def _lowered(usual: float, found: float, z: float) -> Evidence:
     belief = np.interp(z, [_CHANCE_Z, _CONVINCING_Z], [0, 1])
     separation = round(float(belief * np.clip(found, 0, usual)), 4)
-    basis = "lowered" if separation < round(usual, 4) else "assumed"
-    return Evidence(separation=separation, basis=basis, at_training=separation)
+    is_lower = separation < round(usual, 4)
+    return Evidence(
+        separation=separation, basis="lowered" if is_lower else "assumed", at_training=separation
+    )
 
 
 def continued_evidence(

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fedbold_common.data.cohort import LabelledCohort
+from fedbold_common.data.messages import about
 from fedbold_common.encoders.lookup import encoder_type
 from fedbold_common.encoders.memo import remember_features
 from fedbold_common.evaluation.metrics import auc
@@ -44,7 +45,9 @@ def validate_by_leaving_out(
             progress("Leaving each site out", done, len(folds))
     found = {}
     for done, place in enumerate(sorted(models), 1):
-        found[model.card.sites[place]] = _measure(models[place], sites[place], device)
+        site = model.card.sites[place]
+        with about(f"{site.name}, under a model of the other sites"):
+            found[site] = _measure(models[place], sites[place], device)
         progress("Scoring the sites left out", done, len(models))
     if not found or not model.card.evidence:
         return model

@@ -313,7 +313,8 @@ def _train_fully(
         length = feature_length(encoder, weights, cohort.subjects)
         features = encoder.features(start, cohort.subjects)
     usual = usual_separation(0, encoder.settings)
-    evidence = exact_evidence(features, labelled.labels, encoder.zero_is_missing, usual)
+    labels, scanners = labelled.labels, scanners_of(labelled)
+    evidence = exact_evidence(features, labels, scanners, encoder.zero_is_missing, usual)
     return Model(card.revised(feature_length=length, evidence=evidence), weights)
 
 
