@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fedbold
-from fedbold_common.data.atlases import known_atlas
+from fedbold_common.data.atlases import known_atlas, map_cohort
 from fedbold_common.data.checking import check_site
 from fedbold_common.data.cohort import Atlas, standardise
 from fedbold_common.data.options import ScanOptions
@@ -96,6 +96,16 @@ def test_the_model_tells_the_order_of_an_atlas_with_no_coordinates(brain_site, o
     assert not adapt(model, unnamed("site", 10).cohort).predictions.warnings
     with pytest.raises(FedboldError, match="unlike that of the scans which the model learnt from"):
         adapt(model, unnamed("site", 10, order).cohort)
+
+
+def test_another_order_is_warned_of_after_mapping(brain_site):
+    def mapped(labelled):
+        return replace(labelled, cohort=map_cohort(labelled.cohort, known_atlas("cc200")))
+
+    model, site = train(mapped(brain_site("source", 20)), OPEN), brain_site("site", 10)
+    assert not adapt(model, mapped(site).cohort).predictions.warnings
+    answers = adapt(model, mapped(spoilt(site, lambda run: run[:, SHUFFLED])).cohort).predictions
+    assert "unlike that of the scans which the model learnt from" in answers.warnings[0]
 
 
 def test_check_reports_it(tmp_path):

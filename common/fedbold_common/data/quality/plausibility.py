@@ -30,6 +30,8 @@ _BETTER_TIMES = 1.15
 _MIN_BRAIN_REGIONS = 60
 _UNRELATED, _WELL_RELATED = 0.2, 0.6
 """Correlations with a model's mean connectivity. Real sites reach 0.66 with an unnoised one."""
+_UNRELATED_IF_MAPPED = 0.42
+"""Mapping makes neighbours alike, whatever the order of the columns that it starts from."""
 _ABOVE_NOISE, _NOISELESS = 1.2, 3.0
 """A model's largest eigenvalue over that of pure noise, which falls as privacy noise grows."""
 
@@ -92,15 +94,16 @@ def unlike_model(cohort: Cohort, model_mean: np.ndarray | None) -> tuple[str, bo
     cause = _usual_mistake(cohort.atlas, likeness, _CHANCE_Z / len(theirs) ** 0.5)
     # Wigner's limit on the eigenvalues of a matrix of noise.
     strength = np.linalg.eigvalsh(to_matrices(theirs))[-1] / (2 * (size / len(theirs)) ** 0.5)
-    if not cause and (
-        strength < _ABOVE_NOISE or found > _UNRELATED * min(strength / _NOISELESS, 1)
-    ):
+    trust = min(strength / _NOISELESS, 1)
+    is_unrelated = found < _UNRELATED * trust
+    is_doubtful = bool(cohort.mapping) and found < _UNRELATED_IF_MAPPED * trust**2
+    if not cause and (strength < _ABOVE_NOISE or not (is_unrelated or is_doubtful)):
         return None
     finding = (
         "The scans' mean connectivity is unlike that of the scans which the model learnt from, "
-        f"so their regions are {cause or 'in another order, or of another atlas'}. {_REORDER}"
+        f"so their regions seem {cause or 'in another order, or of another atlas'}. {_REORDER}"
     )
-    return finding, bool(cause) or _has_partners(_partial(mean))
+    return finding, bool(cause or (is_unrelated and _has_partners(_partial(mean))))
 
 
 def _sample(subjects: Sequence[Subject]) -> list[Subject]:
