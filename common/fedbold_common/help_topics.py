@@ -16,6 +16,7 @@ _TOPICS = {
         "defer-cost"
     ),
     "Who does what": "",
+    "For a study's table": "",
     "Privacy": "epsilon validation-epsilon delta colluding-sites no-privacy",
     "For the card": "intended-use population data-terms",
     "Method": "encoder recipe rounds epochs seed",
