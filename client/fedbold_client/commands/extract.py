@@ -29,19 +29,28 @@ def extract_options(
         str | None, Option(help="What the atlas is called.", show_default="its file's name")
     ] = None,
     region_table: Annotated[
-        Path | None, Option(help="Table of the regions' numbers and names.")
+        Path | None, Option(help="Table of the regions' numbers and names, such as dseg.tsv.")
     ] = None,
-    space: Annotated[str | None, Option(help="The BIDS space that the atlas is in.")] = None,
+    space: Annotated[
+        str | None, Option(help="The atlas's BIDS space, such as MNI152NLin6Asym_res-2.")
+    ] = None,
     pattern: Annotated[str | None, Option(help="Read only images that match this.")] = None,
     denoise: Annotated[
         Denoising | None,
-        Option(help="Confounds to remove.", show_default="simple for fMRIPrep, otherwise none"),
+        Option(
+            help="Confounds to remove. simple: 24 terms of motion, the means of white matter and "
+            "fluid, and fMRIPrep's cosines. scrubbing: also those means' derivatives and squares; "
+            "it censors a displacement above 0.5 mm, a standardised DVARS above 1.5, and "
+            "stretches of under five volumes. compcor: anatomical CompCor in place of the means. "
+            "none: nothing, not even a model's denoising.",
+            show_default="simple for fMRIPrep, otherwise none",
+        ),
     ] = None,
     global_signal: Annotated[
         bool | None, Option(help="Remove the global signal too.", show_default="no")
     ] = None,
-    high_pass: Annotated[float | None, Option(help="High-pass cutoff in hertz.")] = None,
-    low_pass: Annotated[float | None, Option(help="Low-pass cutoff in hertz.")] = None,
+    high_pass: Annotated[float | None, Option(help="High-pass cutoff in hertz, or 0.")] = None,
+    low_pass: Annotated[float | None, Option(help="Low-pass cutoff in hertz, or 0.")] = None,
     fd_threshold: Annotated[
         float | None,
         Option(
@@ -51,7 +60,11 @@ def extract_options(
     ] = None,
     dummy_scans: Annotated[
         int | None,
-        Option(help="Censor this many first volumes.", show_default="those that are brighter"),
+        Option(
+            help="Censor this many first volumes. Those that fMRIPrep flags are censored anyway, "
+            "unless its table is not needed.",
+            show_default="those that are brighter",
+        ),
     ] = None,
     repetition_time: Annotated[
         float | None, Option(help="Seconds between volumes.", show_default="sidecar or header")
@@ -66,7 +79,12 @@ def extract_options(
         ),
     ] = None,
     jobs: Annotated[
-        int | None, Option(help="Runs to read at once.", show_default="the cores allowed, up to 8")
+        int | None,
+        Option(
+            help="Runs to read at once, on threads. The default heeds the process's affinity, a "
+            "container's quota, Slurm, Grid Engine, PBS, Torque and LSF.",
+            show_default="the cores allowed, up to 8",
+        ),
     ] = None,
 ) -> ExtractOptions:
     return ExtractOptions(

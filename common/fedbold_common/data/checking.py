@@ -24,7 +24,21 @@ def check_site(
     labels: LabelOptions | None = None,
     progress: Progress = silent,
 ) -> dict[str, Any]:
-    """The findings as JSON values. docs/data.md lists the keys."""
+    """Return the findings of `site-client check` as JSON values.
+
+    - `subjects`, `runs` and `regions` count what is usable.
+    - `atlas`, `repetition_time` and `preprocessing` are None where unknown.
+    - `atlas_mapping` is None, or has `source`, `source_regions`, `target`, `regions`, `covered` and
+      `share`, as in a run's `summary.json`.
+    - `errors` and `warnings` are messages.
+    - `exclusions` and `passed_over` give each subject or file with its reason.
+    - `duplicates` are pairs of ids that share a scan, `likely_pairs` may be one person, and
+      `outliers` are ids.
+    - `labels` has `classes`, `id_columns`, the counts `positive` and `negative`, and the ids
+      `unlabelled` and `without_scan`.
+    - `scans` has each subject's `runs`, `time_points`, `lost_regions`, `censored_points` and
+      `mean_fd`.
+    """
     found = survey(path, options, card.atlas if card else None, progress)
     cohort = found.cohort
     label_facts = _check_labels(cohort, labels, found) if cohort and labels else None

@@ -1,6 +1,6 @@
 """Rival methods that studies run through the plug-in interface. No site needs them.
 
-Each takes a list of (time points, regions) arrays. docs/baselines.md says which choices are ours.
+Each takes a list of (time points, regions) arrays. Its docstring says which choices are ours.
 """
 
 from collections.abc import Sequence

@@ -10,7 +10,10 @@ from fedbold_scenarios.baselines import Series, edges
 
 
 class BoostedEdges(BaseEstimator):
-    """The defaults are XGBoost's own, which draw no random numbers."""
+    """`pcc-xgb` is XGBoost on the Pearson edges.
+
+    We chose XGBoost's own defaults, which draw no random numbers, with exact splits.
+    """
 
     def __init__(self, n_estimators: int = 100, max_depth: int = 6, learning_rate: float = 0.3):
         self.n_estimators = n_estimators

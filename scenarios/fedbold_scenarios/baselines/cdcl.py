@@ -24,11 +24,12 @@ _CLUSTERING_ROUNDS = 10
 
 
 class CDCL(BaseEstimator):
-    """An adaptation of a graph source model.
+    """`cdcl` adapts a graph source model by prototypes and a contrastive loss.
 
-    The frozen head's weight is the patients' prototype, and its opposite the controls'. Each epoch
-    clusters the target from those, and pulls the `kept` share of subjects who are nearest their
-    cluster's centre towards its prototype and away from the other.
+    The rest is our choice. The frozen head's weight is the patients' prototype, and its opposite
+    the controls'. Each epoch clusters the target's centred features from those, and pulls the
+    `kept` share of subjects who are nearest their cluster's centre towards its prototype and away
+    from the other.
     """
 
     def __init__(

@@ -24,10 +24,11 @@ _DISCRIMINATOR_WIDTH = 64
 
 
 class DANN(BaseEstimator):
-    """A discriminator learns each subject's site, and its reversed gradient trains the encoder.
+    """`dann` trains SCDA's encoder on random views, against a discriminator of the sites.
 
-    `alignment` is the greatest weight of that gradient. As in the graph encoder's own recipe, the
-    classifier is solved for before and after the descent.
+    `alignment` is the greatest weight of the discriminator's reversed gradient. We chose our
+    default graph network, not pretrained, and one hidden layer for the discriminator. As in the
+    graph encoder's own recipe, the classifier is solved for before and after the descent.
     """
 
     def __init__(

@@ -34,7 +34,13 @@ class _MeasureSVM(BaseEstimator, ABC):
 
 
 class NodeMeasureSVM(_MeasureSVM):
-    """Six measures of each region, in the graph of the highest `density` of the correlations."""
+    """`nf-svm` is an SVM on six graph measures of each region.
+
+    They are clustering, strength, local efficiency, eigenvector centrality, modularity and
+    betweenness. The rest is our choice. The graph keeps the highest `density` of the correlations,
+    a region's modularity is its terms in that of the Louvain partition, and the SVM is linear, on
+    standardised features.
+    """
 
     def __init__(self, density: float = 0.3, C: float = 1.0) -> None:
         self.density = density
@@ -64,7 +70,11 @@ class NodeMeasureSVM(_MeasureSVM):
 
 
 class GraphMeasureSVM(_MeasureSVM):
-    """Five measures of the whole graph of correlations above `threshold`."""
+    """`gf-svm` is an SVM on five measures of the whole graph.
+
+    They are density, global efficiency, assortativity, path length and transitivity. We chose to
+    keep the correlations above `threshold`, so that the density varies, and the SVM of `nf-svm`.
+    """
 
     def __init__(self, threshold: float = 0.3, C: float = 1.0) -> None:
         self.threshold = threshold

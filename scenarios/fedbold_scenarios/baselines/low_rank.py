@@ -15,10 +15,12 @@ _FIRST_PENALTY, _PENALTY_GROWTH, _TOLERANCE, _MAX_ITERATIONS = 5.0, 1.01, 1e-6, 
 
 
 class MaLRR(BaseEstimator):
-    """Rewrites each source subject as a mixture of the target's, and fits a linear SVM to those.
+    """`malrr` rewrites each source subject as a low-rank mixture of the target's, for an SVM.
 
     `alpha` is the price of what the mixtures leave out, and `beta` of the difference between the
-    two sites' projections.
+    two sites' projections. We chose to work on the leading principal components of both sites'
+    Pearson edges, with an orthogonal projection for the target, from which the source's differs
+    sparsely. The problem is not convex, and the solver finds a local minimum.
     """
 
     def __init__(

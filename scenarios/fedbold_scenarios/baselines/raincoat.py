@@ -14,7 +14,12 @@ _ENTROPY = 0.1
 
 
 class Raincoat(AlignedNetwork):
-    """Both sites have the same classes, so the paper's second stage, for new ones, is left out."""
+    """`raincoat` aligns time and frequency features by a Sinkhorn divergence.
+
+    We chose three convolutions, the amplitude and phase of the lower half of the spectrum, and a
+    linear decoder, on windows. Both sites have the same classes, so the paper's second stage, for
+    new ones, is left out.
+    """
 
     def build(self, X: Series, window: int) -> nn.Module:
         return _TimeAndFrequency(X[0].shape[1], window)

@@ -9,7 +9,7 @@ from sklearn.svm import LinearSVC
 
 
 class TangentSVM:
-    """nilearn's tangent features and a linear SVM, both with their defaults."""
+    """`tangent-svm` is nilearn's tangent features and a linear SVM, both with their defaults."""
 
     def fit(self, X: Sequence[np.ndarray], y: np.ndarray) -> Self:
         self.measure_ = ConnectivityMeasure(kind="tangent", vectorize=True, standardize=False)

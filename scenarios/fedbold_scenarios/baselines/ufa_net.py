@@ -14,6 +14,12 @@ _BANDWIDTHS = (0.25, 0.5, 1, 2, 4)
 
 
 class UFANet(AlignedNetwork):
+    """`ufa-net` is an attention-guided graph convolutional network, aligned by a discrepancy.
+
+    We chose two blocks of eight channels, on windows, over a graph of each region's ten most
+    correlated ones in both sites. The discrepancy is MMD with five Gaussian kernels.
+    """
+
     def build(self, X: Series, window: int) -> nn.Module:
         adjacency = _group_graph(X)
         return nn.Sequential(

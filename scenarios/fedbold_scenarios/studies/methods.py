@@ -80,9 +80,13 @@ def _require_plugin(name: str, alternatives: tuple[str, ...]) -> str:
 
 
 class NamedMethod(Record):
+    """Every method's table takes these keys."""
+
     name: str = Field(min_length=1)
     published: str | None = None
+    """A reference such as "shi-2021/jda" sets that paper's figures beside the method's."""
     max_seeds: PositiveInt | None = None
+    """With 1, a method that draws nothing at random skips the study's other seeds."""
 
     @field_validator("published")
     @classmethod
@@ -93,11 +97,16 @@ class NamedMethod(Record):
 
 
 class SharingMethod(NamedMethod):
+    """These methods need the source's features. `settings` are the estimator's parameters."""
+
     kind: Literal["svm", "random-forest", "tca", "jda", "dalsc", "jda-3wd"]
     features: Features | None = None
+    """They are "pearson" or "tangent"."""
     settings: Settings
     knows_prevalence: bool = False
+    """With this, `jda-3wd` is told the task's `prevalence`."""
     grid: tuple[tuple[float, float], ...] = ()
+    """For `jda-3wd`, "paper" or a list of `[alpha, beta]` adds a labelled upper bound."""
 
     @field_validator("grid", mode="before")
     @classmethod
@@ -120,16 +129,25 @@ class SharingMethod(NamedMethod):
 
 
 class MotionMethod(NamedMethod):
+    """The rival `motion` ranks the target by mean displacement, and calls the upper half positive.
+
+    Where motion is unknown, it is left out with a note.
+    """
+
     kind: Literal["motion"]
 
 
 class ColumnMethod(NamedMethod):
+    """The rival `column` calls those positive who have `value` in the label table's `column`."""
+
     kind: Literal["column"]
     column: str
     value: str | int
 
 
 class PluginMethod(NamedMethod):
+    """The `kind` is a rival, an entry point or `module:Class`. `settings` are its arguments."""
+
     kind: str
     settings: Settings
 
@@ -140,31 +158,63 @@ class PluginMethod(NamedMethod):
 
 
 class SourceFreeMethod(NamedMethod):
+    """A source-free method pretrains, trains and adapts as sites do."""
+
     kind: Literal["source-free"]
     encoder: EncoderName | None = None
+    """It is "connectome", which is the default, "graph" or a plug-in. `settings` are its own."""
     recipe: Recipe = "default"
+    """"paper" follows the SCDA paper's text, and needs `privacy = false`."""
     settings: Settings
 
     pretraining: Literal["none", "pooled", "federated", "flower"] = "none"
+    """"federated" does a federation's arithmetic in one process.
+
+    "flower" runs its apps and masks in Flower's simulation, and needs three sites.
+    """
     pretraining_sites: Names = Field(default=("*",), min_length=1)
+    """These sites pretrain, such as `["dparsf:*"]`, and the report lists those used.
+
+    The target's people are always left out, under any folder or name, and no site counts twice. If
+    no site has the target's atlas, there is no encoder.
+    """
     pretrain_on_source: bool = True
+    """With `false`, the source is left out of pretraining too."""
     pretraining_recipe: Recipe | None = None
+    """The default is `recipe`."""
     pretraining_rounds: PositiveInt | None = None
     pretraining_seed: NonNegativeInt = 0
     pretraining_public: bool = False
+    """Those scans count as public, so they get no noise and cost the source no epsilon."""
     pretraining_epsilon: PositiveFloat | None = None
+    """The default is 1.
+
+    Pretraining has noise if this is given or `privacy` is on, and is then drawn anew for each seed.
+    Otherwise one encoder serves all seeds.
+    """
 
     parent: Literal["public-encoder", "public-model"] | None = None
+    """The task's `public` sites make this, and the sources start from it."""
     training: bool = True
+    """With `false`, the public model is adapted as it is."""
     privacy: bool = True
+    """Several sources add noise as a federation does. Without privacy they are pooled."""
     epsilon: PositiveFloat | None = None
+    """It includes pretraining's.
+
+    The default is 4 for one source, or 8 with no pretraining, and 2 for several.
+    """
     training_epochs: NonNegativeInt | None = None
 
     adaptation: str = "mfe"
+    """It is "mfe", "none", "shot", "cdcl" or a plug-in."""
     adaptation_epochs: NonNegativeInt | None = None
     adaptation_settings: Settings
+    """These change encoder settings for adaptation alone, or are a plug-in's arguments."""
     adjust: Names = (MOTION,)
+    """"mfe" and "shot" remove head motion and any columns named here. The papers use `[]`."""
     knows_prevalence: bool = False
+    """Adaptation is told the task's `prevalence`. Otherwise it takes one half."""
 
     @property
     def pretrains_privately(self) -> bool:

@@ -1,12 +1,15 @@
 """A study's folder. It holds patient data, for its owner alone.
 
-results.csv                    one row for each source, target, method and seed
-predictions.csv                the same, subject by subject, with no labels
-checks.csv                     one row for each check, method, seed, case and figure
-grid.csv, convergence.csv      accuracy by thresholds and by round, where a method has them
-summary.json, report.html      means, intervals, settings and exclusions
-work/                          finished models and answers
-earlier/N/                     results that a later run would have replaced
+- `results.csv` has a row for each `source`, `target`, `method` and `seed`, with `subjects`, the
+  metrics as fractions, `predicted_positive`, and a `note` on upper bounds. `auc_without_motion`
+  and `auc_without_covariate` have those regressed out of the probability, where they are known.
+- `predictions.csv` has each subject's probability and prediction under those rows, but for upper
+  bounds. It has no labels.
+- `checks.csv` has a `value` for each `check`, `group`, `method`, `seed`, `case` and `figure`.
+- `grid.csv` and `convergence.csv` have accuracy by thresholds and by round, where a method has it.
+- `summary.json` and `report.html` have means, intervals, settings, versions and exclusions.
+- `work/` has finished models and answers.
+- `earlier/N/` has results that a later run would have replaced.
 """
 
 import shutil

@@ -68,9 +68,10 @@ Values = Annotated[
 
 
 class LabelTable(Record):
-    """Where a study's diagnoses are. The defaults fit ABIDE's table."""
+    """The table `[labels]` says where the diagnoses are. Its defaults fit ABIDE's."""
 
     table: Path = Path("phenotypes.csv")
+    """It lies in the data folder, or else in each site's."""
     column: str = "DX_GROUP"
     positive: Values = "1"
     negative: Values | None = None
@@ -78,9 +79,13 @@ class LabelTable(Record):
     """The column holds numbers, and a subject above the site's median is positive."""
     id_column: str | None = None
     site_column: str | None = None
+    """It holds the site folders' names, where sites number their own subjects."""
     motion_column: str = "func_mean_fd"
+    """It holds mean framewise displacement. With "", motion is estimated from the series."""
     covariate_column: str | None = None
+    """This column, such as sex, is regressed out for `auc_without_covariate`."""
     scanner_column: str | None = None
+    """With this column, each scanner of a target is adapted on its own."""
 
     @model_validator(mode="after")
     def _never_guess(self) -> Self:
@@ -93,12 +98,12 @@ class LabelTable(Record):
 
 
 class FolderSettings(Record):
-    """How to read one data folder, where it differs from the rest of the study."""
+    """The table `[folders.NAME]` says how one folder differs from the rest of the study."""
 
     labels: LabelTable | None = None
     scans: ScanOptions | None = None
     keep_atlas: bool = False
-    """Its sites are not mapped onto the atlas of the study's other sites."""
+    """Its sites are not mapped onto the atlas of the study's first site, as others are."""
     same_as: str | None = None
     """The folder whose scans these are, under other labels. "" is the data folder itself."""
 
@@ -122,10 +127,19 @@ class TaskEntry(Record):
     within: Names = ()
     public: Names = ()
     folds: int = Field(default=5, ge=2, le=100)
+    """Each seed draws this many stratified folds.
+
+    A method trains on the others and takes the held-out one as its target, and the answers are
+    scored together. Pretraining leaves the whole site out.
+    """
     prevalence: Share | None = None
+    """Each seed draws the largest sample of the target with this share of patients."""
     subjects: int | None = Field(default=None, ge=2)
+    """Each seed draws this many of the target's subjects."""
     group: str = ""
+    """The tasks of a group get their own means."""
     methods: Names = ()
+    """Only these methods run on these tasks."""
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:
@@ -145,6 +159,7 @@ class CheckEntry(Record):
     name: str
     methods: Names = ()
     sites: Names = ()
+    """Unset, they are the first task's sources."""
     max_seeds: PositiveInt | None = None
 
     @model_validator(mode="before")
@@ -164,17 +179,23 @@ class Study(Document):
     """An experiment: the sites, the tasks between them, the methods and the checks."""
 
     format_version: int = 3
+    """A newer one than fedbold knows is refused."""
     title: str
+    """It heads the report. The default is the file's name."""
     description: str = ""
     seeds: tuple[Annotated[int, Field(ge=0, le=2**31)], ...] = Field(default=(0,), min_length=1)
+    """Each method runs once a seed. For a private one, a seed is one more draw of the noise."""
     labels: LabelTable = LabelTable()
     scans: ScanOptions = ScanOptions()
+    """These are the commands' reading options with underscores, such as `max_fd = 0.3`."""
     folders: dict[str, FolderSettings] = Field(default_factory=dict)
     synthetic: tuple[SyntheticSite, ...] = ()
+    """These sites are simulated, in place of `--data`."""
     untried: bool = False
     """The data is not ABIDE, so fedbold never tries to fetch it."""
     tasks: tuple[TaskEntry, ...] = Field(min_length=1)
     defaults: dict[str, JsonValue] = Field(default_factory=dict)
+    """These keys hold for every source-free method, which then needs no `kind`."""
     methods: tuple[Method, ...] = Field(min_length=1)
     compare_with: str | None = None
     """The name of the method against which each other one gets a paired test."""
