@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from fedbold_common.data.folders.discovery import find_scans
+from fedbold_common.data.options import ScanOptions
 from fedbold_common.errors import FedboldError
 from fedbold_scenarios.bench import BenchOptions, Figure, gigabytes
 
@@ -105,10 +107,12 @@ class Shell:
 
 
 def time_commands(options: BenchOptions, folder: Path) -> Iterator[Figure]:
-    """Time each command. `check`, `adapt`, `predict` and nilearn read `data`, if that is given."""
-    subjects, data = options.subjects or _SUBJECTS, options.data
-    run = _with_sites(folder, 116, SOURCE=max(subjects, 20), TARGET=subjects)
-    target = data.resolve() if data else folder / "TARGET"
+    """Time each command, on synthetic scans or on those in `data`."""
+    subjects, target = options.subjects or _SUBJECTS, folder / "TARGET"
+    if options.data:
+        run = _with_real_scans(folder, options.data)
+    else:
+        run = _with_sites(folder, 116, SOURCE=max(subjects, 20), TARGET=subjects)
     yield run("site-client --help", "site-client", "--help")
     yield run("check", "site-client", "check", target)
     yield from _publish_a_model(run)
@@ -133,12 +137,9 @@ def time_commands(options: BenchOptions, folder: Path) -> Iterator[Figure]:
         for repeats in zip(*turns, strict=True)
     )
     yield from (adapt, nilearn, predict, torch)
-    yield Figure("adapt / the nilearn script", adapt.value / nilearn.value, goal=0.75)
+    yield Figure("adapt / the nilearn script", adapt.value / nilearn.value, goal=0.5)
     yield Figure("predict / import torch", predict.value / torch.value, goal=1.6)
-
-    if data:
-        _adapt(run, "", "../TARGET", "synthetic")
-    yield run("evaluate", "site-client", "evaluate", "synthetic" if data else "run0", *_LABELS)
+    yield run("evaluate", "site-client", "evaluate", "run0", *_LABELS)
 
 
 def time_large_atlas(options: BenchOptions, folder: Path) -> Iterator[Figure]:
@@ -199,6 +200,17 @@ def _with_sites(folder: Path, regions: int, **subjects: int) -> Shell:
     """Write synthetic sites into `folder`, and return a shell in an empty folder within it."""
     (folder / "work").mkdir()
     Shell(folder).run(_SIMULATE, regions, *(f"{name}={size}" for name, size in subjects.items()))
+    return Shell(folder / "work")
+
+
+def _with_real_scans(folder: Path, data: Path) -> Shell:
+    """Use `data` as both sites, with arbitrary labels. A synthetic model refuses real scans."""
+    for site in ("SOURCE", "TARGET"):
+        (folder / site).symlink_to(data.resolve())
+    ids = sorted({scan.subject for scan in find_scans(data, ScanOptions()).scans})
+    rows = (f"{each},{1 + number % 2}\n" for number, each in enumerate(ids))
+    (folder / "phenotypes.csv").write_text("".join(["SUB_ID,DX_GROUP\n", *rows]))
+    (folder / "work").mkdir()
     return Shell(folder / "work")
 
 
