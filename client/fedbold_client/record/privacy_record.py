@@ -76,9 +76,7 @@ def _budget(home: SiteHome, policy: Policy) -> dict[str, float]:
     epsilon = home.ledger.noised_epsilon()
     return {
         "spent": epsilon,
-        "auc": 100 * worst_case_auc(PrivacyTerms(epsilon=epsilon, delta=DEFAULT_DELTA))
-        if epsilon
-        else 50,
+        "auc": worst_case_auc(PrivacyTerms(epsilon=epsilon, delta=DEFAULT_DELTA)) if epsilon else 0,
         "cap": cap,
         # Rounded down to the digits shown, so that a release of just that much is allowed.
         "left": math.floor(100 * epsilon_of(whole - spent, DEFAULT_DELTA) + 1e-6) / 100,
