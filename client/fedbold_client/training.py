@@ -11,6 +11,7 @@ import numpy as np
 
 from fedbold_client.home import SiteHome
 from fedbold_client.home.consent import require_consent, tell_if_withdrawn
+from fedbold_client.home.lineage import keep_card
 from fedbold_client.home.outbox import Draft
 from fedbold_client.model_source import open_model
 from fedbold_common.data.cohort import Atlas, Classes, Cohort, LabelledCohort
@@ -230,6 +231,7 @@ def _release(
         # The log knows a model by its file, and its copies by their weights.
         for name in (model.sha256, model.weights_sha256):
             home.scan_marks.record(name, unlabelled(data))
+        keep_card(home, model)
         terms = model.card.privacy
         guarantee = f"epsilon {terms.epsilon:g}" if terms else "no privacy guarantee"
         return Draft(model.to_bytes(), f"{model.card.kind}, {guarantee}", spent)

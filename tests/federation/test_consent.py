@@ -89,6 +89,11 @@ def test_a_model_made_again_under_the_same_name_no_longer_holds_them(
     unpublished = train(parties["D"], tmp_path / "unpublished", first)
     made = train(a, tmp_path / "tainted", unpublished)
     assert "consent was withdrawn" in capsys.readouterr().err
+    file = f"model file {made.sha256[:12]}"
+    original, again, clean, tainted = ask(leaving)
+    assert original == ("training", "yes", {"asd@1", "child@1", file})
+    assert again == clean == ("training", "no", set())
+    assert tainted == ("training", "through its parent", {file})
     assert b"consent" not in made.to_bytes()
     assert leaving not in a.home.log.path.read_text()
 

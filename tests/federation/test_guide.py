@@ -205,10 +205,9 @@ def test_the_privacy_record_says_what_left_and_what_would(consortium, open_repor
     assert study["Subjects"] == "The cohort's table: 30\nPretraining: 30\nTraining: 30"
     assert study["Epsilon"] == "2.3"
     assert study["Models"].splitlines() == [
-        "Pretraining: asd@1 (current): a descendant",
-        "Pretraining: asd-encoder@1 (current): made from it",
-        "Pretraining: local@1 (current): a descendant",
-        "Training: asd@1 (current): made from it",
+        "asd-encoder@1 (current): made from it",
+        "asd@1 (current): made from it",
+        "local@1 (current): a descendant",
     ]
     assert "registry at https://127.0.0.1" in study["Published"]
     assert MARKUP in file["Purpose"]

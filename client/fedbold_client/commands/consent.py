@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 _MEANINGS = {
+    "through its parent": "they were left out of it, but it started from a model that another row "
+    "says holds them, or may.",
     "probably": "they were among the scans served, and the home did not note who was held out or "
     "had no label.",
     "probably not": "the home kept marks of scans but no ids, and these scans are not among them. "
@@ -46,7 +48,12 @@ def consent(
     home: HomeOption = None,
 ) -> None:
     """Say which releases and published models hold a subject. Nothing leaves the site."""
-    from fedbold_client.home.consent import CANNOT_BE_RULED_OUT, holds, set_withdrawn, withdrawal_of
+    from fedbold_client.home.consent import (
+        CANNOT_BE_RULED_OUT,
+        answers_for,
+        set_withdrawn,
+        withdrawal_of,
+    )
     from fedbold_client.home.lineage import Lineage
     from fedbold_client.home.releases import releases_of
     from fedbold_client.home.scan_marks import Marks
@@ -55,24 +62,25 @@ def consent(
         raise FedboldError("--withdraw and --undo contradict each other. Give one.")
     site = existing_site_home(home)
     notices = [site.ledger.check_registry().notice, site.ledger.damage(), *site.log.read().faults]
-    lineage = Lineage(site.registry)
+    lineage = Lineage(site)
     person = _read(site, lineage, subject, data, scans) if data else Marks.of_id(subject)
     if earlier := withdrawal_of(site, person):
         person = earlier.joined(person) if data else earlier
+    parts = [(release, part) for release in releases_of(site, lineage) for part in release.parts]
+    answers = answers_for(site, [part for _, part in parts], person)
     rows: list[dict[str, Any]] = [
         {
             "release": release.title,
             "date": f"{release.entries[0].time:%Y-%m-%d}" if release.entries else None,
             "part": part.title,
-            "holds": (answer := holds(site, part, person)),
+            "holds": answer,
             "models": [
                 {"model": each.model.label, "sha256": each.model.sha256, "words": str(each)}
                 for each in part.outcomes
                 if answer in CANNOT_BE_RULED_OUT
             ],
         }
-        for release in releases_of(site, lineage)
-        for part in release.parts
+        for (release, part), answer in zip(parts, answers, strict=True)
     ]
     # A mistyped id must not pass for a person who is in nothing.
     if not (data or earlier or any(row["holds"] == "yes" for row in rows)):
@@ -123,12 +131,12 @@ def _print(rows: list[dict[str, Any]], registry: str | None, has_withdrawn: bool
         if any(row["holds"] == answer for row in rows):
             print(f"\n{answer.capitalize()}: {meaning}")
     if any(row["models"] for row in rows):
-        print(f"\nModels in the registry at {registry}:")
+        print(f"\nModels, in the registry at {registry}:" if registry else "\nModels:")
         for row in (each for each in rows if each["models"]):
             print(f"  {row['release']}, {row['part']} ({row['holds']})")
             print(*(f"    {each['words']}" for each in row["models"]), sep="\n")
     else:
-        print("\nThis home knows of no published model that holds them.")
+        print("\nThis home knows of no model that holds them.")
     print("\nCopies outside the registry, and models made from those, cannot be seen from here.")
     if has_withdrawn:
         print(

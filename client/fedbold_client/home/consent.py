@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from fedbold_client.home.lineage import FIGURES, Lineage
+from fedbold_client.home.lineage import DESCENDANT, FIGURES, ITSELF, Lineage
 from fedbold_client.home.releases import Part, releases_of
 from fedbold_client.home.scan_marks import Marks
 from fedbold_client.home.site_home import SiteHome
@@ -12,8 +12,8 @@ from fedbold_common.data.messages import counted, some
 from fedbold_common.errors import FedboldError
 from fedbold_common.models.model_file import Model
 
-Answer = Literal["yes", "probably", "probably not", "no", "unknown"]
-CANNOT_BE_RULED_OUT: tuple[Answer, ...] = ("yes", "probably", "unknown")
+Answer = Literal["yes", "through its parent", "probably", "probably not", "no", "unknown"]
+CANNOT_BE_RULED_OUT: tuple[Answer, ...] = ("yes", "through its parent", "probably", "unknown")
 
 
 def holds(home: SiteHome, part: Part, person: Marks) -> Answer:
@@ -26,6 +26,24 @@ def holds(home: SiteHome, part: Part, person: Marks) -> Answer:
         return "no"
     # With no ids, a scan that was since preprocessed again would be missed.
     return "probably not" if len(person.runs) else "unknown"
+
+
+def answers_for(home: SiteHome, parts: list[Part], person: Marks) -> list[Answer]:
+    """Answer for each part. One that left them out can still begin from a model that has them."""
+    own = [holds(home, part, person) for part in parts]
+    reached = {
+        each.model.sha256
+        for part, answer in zip(parts, own, strict=True)
+        for each in part.outcomes
+        if answer in CANNOT_BE_RULED_OUT and each.relation == DESCENDANT
+    }
+    made = (
+        {each.model.sha256 for each in part.outcomes if each.relation == ITSELF} for part in parts
+    )
+    return [
+        "through its parent" if answer not in CANNOT_BE_RULED_OUT and results & reached else answer
+        for answer, results in zip(own, made, strict=True)
+    ]
 
 
 def set_withdrawn(home: SiteHome, person: Marks, has_withdrawn: bool) -> None:
@@ -67,7 +85,7 @@ def parent_notice(home: SiteHome, parent: Model | str) -> str | None:
         return None
     home.registry.cards()
     sha256 = parent if isinstance(parent, str) else parent.sha256
-    lineage = Lineage(home.registry, None if isinstance(parent, str) else parent)
+    lineage = Lineage(home, None if isinstance(parent, str) else parent)
     answers = {
         "sure" if outcome.sure and answer == "yes" else "unsure"
         for release in releases_of(home, lineage)

@@ -1,9 +1,11 @@
-"""Which models in the registry came of a site's releases, going by their signed cards."""
+"""Which models came of a site's releases, going by their cards."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from fedbold_client.trust import TrustedRegistry
+from fedbold_client.home.site_home import SiteHome
+from fedbold_client.trust import SignedCard
+from fedbold_common import files
 from fedbold_common.models.card import Ancestor, Card, Contributor
 from fedbold_common.models.model_file import Model, ancestry_of
 from fedbold_common.protocol.plan import Plan, Turn
@@ -11,7 +13,7 @@ from fedbold_common.protocol.plan import Plan, Turn
 
 @dataclass(frozen=True)
 class Known:
-    """One version in the registry, or a model at hand. `steps` are its ancestors, then itself.
+    """A version in the registry, or a file with no `name`. `steps` are its ancestors, then itself.
 
     A version that was withdrawn before this site read it has no card, and no steps.
     """
@@ -42,13 +44,15 @@ class Outcome:
         return f"{self.model.label} ({self.model.standing}): {self.relation}{doubt}"
 
 
+_WRITTEN = "written"
 ITSELF, DESCENDANT, FIGURES = "made from it", "a descendant", "only its card's figures"
 
 
 class Lineage:
-    """The registry as this home last saw it, and a model `at_hand` that need not be there."""
+    """The registry as this home last saw it, the files that it wrote, and a model `at_hand`."""
 
-    def __init__(self, registry: TrustedRegistry, at_hand: Model | None = None) -> None:
+    def __init__(self, home: SiteHome, at_hand: Model | None = None) -> None:
+        registry = home.registry
         self.location: str | None = None
         self.models: list[Known] = []
         if registry.is_pinned:
@@ -69,8 +73,14 @@ class Lineage:
                 steps = ancestry_of(signed.card, sha256, signed.weights_sha256) if signed else ()
                 standing = "withdrawn" if sha256 in memory.withdrawn else standing
                 self.models.append(Known(name, label, standing, sha256, card, steps))
-        if at_hand and all(each.sha256 != at_hand.sha256 or not each.card for each in self.models):
-            self.models.append(Known("", "", "", at_hand.sha256, at_hand.card, at_hand.ancestry))
+        left = home.log.read().releases("noised", "unnoised")
+        paths = sorted((home.path / _WRITTEN).glob("*.json"))
+        written = [SignedCard.load(path) for path in paths if path.stem in left]
+        for file in [*written, *([_card_of(at_hand)] if at_hand else [])]:
+            if all(each.sha256 != file.sha256 or not each.card for each in self.models):
+                steps = ancestry_of(file.card, file.sha256, file.weights_sha256)
+                label = f"model file {file.sha256[:12]}"
+                self.models.append(Known("", label, "unpublished", file.sha256, file.card, steps))
 
     def step(self, sha256: str) -> Ancestor | None:
         """Return what any card says of the model with this hash, preferring its own."""
@@ -121,6 +131,16 @@ class Lineage:
         }
         unread = {each.sha256 for each in self.models if each.name == name and not each.card}
         return self.of_hashes((fitting - others) | unread, sure=False)
+
+
+def keep_card(home: SiteHome, model: Model) -> None:
+    """Keep the card of a file that is written here, which may never reach the registry."""
+    _card_of(model).save(files.private_folder(home.path / _WRITTEN) / f"{model.sha256}.json")
+
+
+def _card_of(model: Model) -> SignedCard:
+    weights = model.weights_sha256
+    return SignedCard(name="file", sha256=model.sha256, weights_sha256=weights, card=model.card)
 
 
 def _own(model: Known) -> set[str]:

@@ -71,7 +71,7 @@ def releases_of(home: SiteHome, lineage: Lineage) -> list[Release]:
     if others := [
         Outcome(each, "its card names this site")
         for each in lineage.models
-        if each.sha256 not in explained and _names_site(each, home)
+        if each.name and each.sha256 not in explained and _names_site(each, home)
     ]:
         found.append(Release("Not in this home's log", [Part("unknown", outcomes=others)]))
     return found
@@ -87,7 +87,7 @@ def _file(home: SiteHome, lineage: Lineage, entries: list[Entry]) -> Release:
     first, sha256 = entries[0], str(entries[0].sha256)
     # Version 0.2 kept a model's marks only under the hash of its weights, which a card gives.
     step = lineage.step(sha256)
-    keys = filter(None, [sha256, step and step.weights_sha256])
+    keys = filter(None, [sha256, step.weights_sha256 if step else None])
     key = next((each for each in keys if home.scan_marks.has(each)), None)
     if first.what == "bundle shared":
         return Release(

@@ -32,7 +32,7 @@ def write_privacy_record(home: SiteHome, path: Path, offer: Plan | None = None) 
     decided = {plan_of(entry) for entry in log.entries if entry.what == "plan approved"}
     undecided = [plan for plan in home.plans.known() if plan.short_hash not in decided]
     unchecked = home.ledger.check_registry().notice
-    damage, lineage = home.ledger.damage(), Lineage(home.registry)
+    damage, lineage = home.ledger.damage(), Lineage(home)
     write_page(
         path,
         Path(__file__).with_name("record.html"),
@@ -63,7 +63,7 @@ def write_privacy_record(home: SiteHome, path: Path, offer: Plan | None = None) 
         policy=[
             (name, to_json(getattr(policy, name)).decode(), field.description)
             for name, field in Policy.model_fields.items()
-            if field.description
+            if field.description and name != "format_version"
         ],
     )
 

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from fedbold_client.home import SiteHome
 from fedbold_client.home.consent import withdrawn_in
-from fedbold_client.home.lineage import ITSELF, Lineage
+from fedbold_client.home.lineage import DESCENDANT, ITSELF, Lineage, Outcome
 from fedbold_client.home.log import Entry
 from fedbold_client.home.releases import Part, Release, plan_of
 from fedbold_common.data.messages import counted
@@ -33,10 +33,11 @@ def describe_release(
     if release.epsilon is not None:
         bounded = math.isfinite(release.epsilon)
         facts["Epsilon"] = [f"{release.epsilon:.3g}" if bounded else "unbounded"]
-    models = [_of(release, part, str(each)) for part in release.parts for each in part.outcomes]
+    outcomes = _each_once(release)
+    models = list(map(str, outcomes))
     if release.title.startswith("Bundle"):
         models = ["Not known here. The recipient may fit any model to it."]
-    elif models:
+    elif any(each.model.name for each in outcomes):
         where = f"In the registry at {lineage.location}, for enrolled sites and anyone with a copy"
         facts["Models"], facts["Published"] = models, [where]
     none = (
@@ -44,9 +45,23 @@ def describe_release(
     )
     facts.setdefault("Models", models or [none])
     withdrawn = ((part, withdrawn_in(home, part)) for part in release.parts)
-    facts["Consent"] = [_of(release, part, f"It {words}") for part, words in withdrawn if words]
+    facts["Consent"] = [
+        _of(release, part, words if len(release.parts) > 1 else f"It {words}")
+        for part, words in withdrawn
+        if words
+    ]
     date = f", {release.entries[0].time:%Y-%m-%d}" if release.entries else ""
     return {"title": release.title + date, "facts": [each for each in facts.items() if each[1]]}
+
+
+def _each_once(release: Release) -> list[Outcome]:
+    """List a model under its closest relation to any of the stages."""
+    outcomes = [each for part in release.parts for each in part.outcomes]
+    outcomes.sort(key=lambda each: (each.relation != ITSELF, each.relation != DESCENDANT))
+    closest: dict[str, Outcome] = {}
+    for each in outcomes:
+        closest.setdefault(each.model.label, each)
+    return list(closest.values())
 
 
 def _under_plan(release: Release, log: list[Entry]) -> Facts:
@@ -93,7 +108,7 @@ def _file(release: Release) -> Facts:
     else:
         what = "One file that holds a model"
         to = "Not recorded: the operator passes such a file on by hand"
-        if made:
+        if any(each.name for each in made):
             to = "The coordinator, who published it. The operator may have given it to others too."
         if not purpose and (card := next((each.card for each in made if each.card), None)):
             purpose = purpose_of(card.classes, card)
