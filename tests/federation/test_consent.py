@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from fedbold_client.federation.describe import describe_plan
+from fedbold_client.home import SiteHome
 from fedbold_client.home.consent import holds, require_consent
 from fedbold_client.home.releases import Part
 from fedbold_client.home.scan_marks import Marks
@@ -146,3 +147,12 @@ def test_a_scan_is_known_under_another_id(a):
     with pytest.raises(FedboldError, match="withdrawn for new"):
         require_consent(a.home, renamed)
     require_consent(a.home, cohort.take(np.arange(1, len(cohort))))
+
+
+def test_a_home_with_no_keys_learns_that_its_file_was_published(a, direct_hub, site, tmp_path):
+    registry, lone = direct_hub.home.registry, replace(a, home=SiteHome(tmp_path / "lone"))
+    lone.home.registry.pin(lone.home.path, registry.folder, registry.fingerprint())
+    registry.publish(model := train(lone, tmp_path / "model"), "asd")
+    registry.publish(model.copy_with(population="Adults"), "copy")
+    said = site("lone", "consent", a.data.cohort.ids[0])
+    assert all(f"{name}@1 (current): made from it" in said for name in ("asd", "copy"))

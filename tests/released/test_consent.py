@@ -14,7 +14,7 @@ def ask(run, printed):
     run(f"site-client trust coordinator/registry --fingerprint {printed['fingerprint']} --home A")
 
     def ask(site, scans=True):
-        subject = min(Path("scans", site).iterdir()).name.partition("_rois")[0]
+        subject = min(Path("scans", site).iterdir()).name.split("_")[1]
         data = f"scans/{site}" if scans else ""
         return json.loads(run(f"site-client consent {subject} {data} --json --home A"))["releases"]
 

@@ -106,12 +106,19 @@ def _read(
     from fedbold_client.home.scan_marks import Marks
     from fedbold_common.data.messages import some
     from fedbold_common.data.scans import read_cohort
-    from fedbold_common.data.tables.ids import id_key
+    from fedbold_common.data.tables.ids import id_key, id_number
 
     cohorts = [read_cohort(data, scans)]
-    own, wanted = cohorts[0], id_key(subject)
-    if wanted not in map(id_key, [*own.ids, *(each.subject for each in own.exclusions)]):
-        raise FedboldError(f"{data} has no subject {subject!r}. Its ids are {some(own.ids)}.")
+    own = cohorts[0]
+    ids = [*own.ids, *(each.subject for each in own.exclusions)]
+    # A table often has only the number, such as 50102 for Olin_0050102.
+    numbered = [each for each in ids if id_number(each) == subject.strip().lstrip("0")]
+    if id_key(subject) not in map(id_key, ids):
+        if len(numbered) != 1:
+            like = some(numbered or own.ids)
+            raise FedboldError(f"{data} has no subject {subject!r}. Give an id such as {like}.")
+        tell(f"The scans name this subject {(subject := numbered[0])}.")
+    wanted = id_key(subject)
     cards = [each.card for each in lineage.models if each.card]
     atlases = {each.atlas for each in home.plans.known()} | {each.atlas for each in cards}
     for atlas in atlases - {own.atlas}:

@@ -83,7 +83,6 @@ def parent_notice(home: SiteHome, parent: Model | str) -> str | None:
     """Warn of a model, or the registry's with this hash, that holds somebody who has withdrawn."""
     if not (people := home.scan_marks.withdrawn.all()):
         return None
-    home.registry.cards()
     sha256 = parent if isinstance(parent, str) else parent.sha256
     lineage = Lineage(home, None if isinstance(parent, str) else parent)
     answers = {

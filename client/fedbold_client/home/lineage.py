@@ -49,16 +49,16 @@ ITSELF, DESCENDANT, FIGURES = "made from it", "a descendant", "only its card's f
 
 
 class Lineage:
-    """The registry as this home last saw it, the files that it wrote, and a model `at_hand`."""
+    """The registry, as far as it can be read, the home's own files, and a model `at_hand`."""
 
     def __init__(self, home: SiteHome, at_hand: Model | None = None) -> None:
         registry = home.registry
         self.location: str | None = None
         self.models: list[Known] = []
         if registry.is_pinned:
+            cards = {each.sha256: each for each in registry.cards()[0]}
             memory = registry.remembered()
             self.location = memory.location
-            cards = {each.sha256: each for each in registry.cards(refresh=False)[0]}
             # A card outlives its registry, and a first release's withdrawals had no number.
             unlisted = {sha256: each.name for sha256, each in (memory.withdrawn | cards).items()}
             rows = []
