@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.stats import binomtest
+from scipy.stats import binned_statistic, binomtest
 from sklearn import metrics as reference
 
 from fedbold_common.evaluation import metrics
@@ -33,6 +33,12 @@ def test_metrics_agree_with_scikit_learn(drawn):
     assert found == pytest.approx(expected, nan_ok=True)
     false, true = metrics.roc_curve(labels, scores)
     assert np.trapezoid(true, false) == pytest.approx(found["auc"])
+    curve = reference.roc_curve(labels, scores, drop_intermediate=False)
+    np.testing.assert_allclose([false, true], curve[:2])
+    sums = binned_statistic(scores, [scores, labels, np.ones_like(labels)], "sum", 10, (0, 1))[0]
+    stated, observed, sizes = sums[:, sums[2] > 0]
+    expected_curve = stated / sizes, observed / sizes, sizes
+    np.testing.assert_allclose(metrics.calibration_curve(labels, scores), expected_curve)
 
 
 def test_one_class_leaves_metrics_undefined():

@@ -26,8 +26,9 @@ run("train", sites / "A", *labels, "--no-privacy", "--out", "m.safetensors")
 registry = Registry.create(Path("C"))
 registry.publish(Model.load("m.safetensors"), "m", allow_non_private=True)
 run("trust", registry.folder, "--fingerprint", registry.fingerprint())
-run("adapt", sites / "B", "--model", "m", "--out", "run")
+run("adapt", sites / "B", "--model", "m", "--out", "run", "--prevalence", 0.5)
 run("predict", min((sites / "B").iterdir()), "--adapted", "run", "--out", "one")
+run("evaluate", "run", *labels)
 heavy = "torch", "sklearn", "scipy", "matplotlib", "pandas", "nilearn", "flwr"
 print("Imported:", *(name for name in heavy if name in sys.modules))
 """

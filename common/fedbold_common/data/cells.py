@@ -49,8 +49,10 @@ def read_lines(path: Path) -> list[str]:
         text = path.read_text("utf-8-sig", errors="backslashreplace")
         if "\0" in text:
             raise ValueError("it holds zero bytes, as UTF-16 and binary files do")
-    limits.require_within(text.count("\n"), limits.MAX_TABLE_ROWS, "lines", "Shorten the file.")
-    return text.split("\n")
+    lines = text.split("\n", limits.MAX_TABLE_ROWS)
+    breaks = len(lines) - 1 + lines[-1].count("\n")
+    limits.require_within(breaks, limits.MAX_TABLE_ROWS, "lines", "Shorten the file.")
+    return lines
 
 
 def find_separator(lines: list[str], is_plausible: Callable[[str], bool] = bool) -> str:

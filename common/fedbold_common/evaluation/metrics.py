@@ -3,7 +3,7 @@
 Labels and predictions are 1 for the positive class and 0 for the other. A metric that the data
 leaves undefined, such as the AUC of one class, is NaN; `json_ready` turns that into null.
 
-SciPy and scikit-learn are imported where they are used, because they take a second to load.
+The curves use NumPy alone, as loading SciPy and scikit-learn would double the time of `evaluate`.
 """
 
 import math
@@ -135,21 +135,19 @@ def metrics_with_intervals(
 
 def roc_curve(labels: ArrayLike, scores: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """False and true positive rates, from the highest threshold down. Needs both classes."""
-    from sklearn import metrics
-
-    false, true, _ = metrics.roc_curve(np.asarray(labels, bool), scores, drop_intermediate=False)
-    return false, true
+    positive = np.asarray(labels, bool)
+    _, ranks = np.unique(-np.asarray(scores, float), return_inverse=True)
+    false, true = (np.bincount(ranks + 1, each).cumsum() for each in (~positive, positive))
+    return false / false[-1], true / true[-1]
 
 
 def calibration_curve(
     labels: ArrayLike, probabilities: ArrayLike, bins: int = CALIBRATION_BINS
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Mean probability, share of positives and size of each occupied bin of equal width."""
-    # scikit-learn's curve leaves out the bins' sizes, which weight the calibration error.
-    from scipy.stats import binned_statistic
-
     columns = np.array([probabilities, labels, np.ones_like(labels)], float)
-    stated, observed, sizes = binned_statistic(columns[0], columns, "sum", bins, (0, 1)).statistic
+    sums = (np.histogram(columns[0], bins, (0, 1), weights=each)[0] for each in columns)
+    stated, observed, sizes = sums
     used = sizes > 0
     return stated[used] / sizes[used], observed[used] / sizes[used], sizes[used]
 
