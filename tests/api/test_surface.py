@@ -23,10 +23,10 @@ def test_importing_loads_no_library():
 
 
 def test_every_public_name_exists_and_is_in_the_docs():
-    page = (Path(__file__).parents[2] / "docs/python-api.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/api.md").read_text()
     assert dir(fedbold) == sorted(fedbold.__all__)
     for name in fedbold.__all__:
-        assert getattr(fedbold, name).__name__ == name and f"`{name}" in page
+        assert getattr(fedbold, name).__name__ == name and f"::: fedbold.{name}\n" in page
     assert not hasattr(fedbold, "absent")
 
 
