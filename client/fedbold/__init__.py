@@ -1,4 +1,4 @@
-"""fedbold's Python API. docs/python-api.md describes all of it.
+"""fedbold's Python API. docs/python-api.md is its guide.
 
 >>> import fedbold
 >>> model = fedbold.SourceFreeClassifier(epsilon=4)

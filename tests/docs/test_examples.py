@@ -1,12 +1,17 @@
-"""The README's commands and the docs' Python run as they are written, on synthetic stand-ins."""
+"""Every block of the manual runs here as written, on synthetic stand-ins for the files it names.
+
+A block with `<!-- not run: why -->` above it is only parsed, by `test_command_lines.py`.
+"""
 
 import os
 import re
+import runpy
+import shutil
 import subprocess
 import sys
+import tomllib
 from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 
 import nibabel
 import numpy as np
@@ -15,86 +20,167 @@ import pytest
 import fedbold
 from fedbold_common.data.atlases import known_atlas
 from fedbold_common.data.cohort import Atlas
+from fedbold_scenarios.studies.study import load_study
 from fedbold_scenarios.synthetic import SyntheticSite, write_sites
 
-ROOT = Path(__file__).parents[2]
-SITES = ("NYU", "UM", "USM", "KKI")
-INSTALLING = re.compile(r"(make|pip|python3?|git|cd|\.) ")
-"""The lines that install fedbold or run this suite, which CI has done by now."""
+# The stand-ins' effect is large, so that a few subjects show it.
+pytestmark = pytest.mark.filterwarnings("ignore:The patients and the controls differ as plainly")
+
+TESTS = Path(__file__).parents[1]
+LABELS = "--labels phenotypes.csv --label-column DX_GROUP --positive 1"
+RUN_HERE = {
+    "README.md": {"sh", "python"},
+    "first-report.md": {"sh"},
+    "data.md": {"sh"},
+    "extracting.md": {"sh"},
+    "scenarios.md": {"sh", "toml"},
+    "python-api.md": {"python", "toml"},
+}
+"""The languages of each page whose blocks a test below runs."""
 
 
-def blocks(page, *languages):
-    found = re.findall(r"^```(\w*)\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
-    return [text for language, text in found if language in languages]
+@pytest.fixture
+def examples(blocks):
+    def texts(page, language):
+        assert language in RUN_HERE[page]
+        found = [each for each in blocks[page] if each.language == language]
+        return [each.text for each in found if not each.why_not_run]
+
+    return texts
 
 
-def write_stand_ins(names, atlas=None):
-    sites = [SyntheticSite(name, subjects=24, time_points=100, effect=0.6) for name in names]
-    write_sites(Path(), sites, atlas or Atlas(size=16, name="synthetic"))
+@pytest.fixture
+def follow(examples, shell):
+    def run(page):
+        lines = "".join(examples(page, "sh")).replace("\\\n", " ").splitlines()
+        return [shell(line) for line in lines]
+
+    return run
 
 
-@pytest.fixture(autouse=True)
-def _in_an_empty_folder(tmp_path, monkeypatch):
-    (tmp_path / "work").mkdir()
-    monkeypatch.chdir(tmp_path / "work")
+def write_stand_ins(names, atlas=None, folder=Path(), subjects=24):
+    sites = [SyntheticSite(name, subjects, time_points=100, effect=0.6) for name in names]
+    write_sites(folder, sites, atlas or Atlas(size=16, name="synthetic"))
 
 
-def run_block(text):
-    lines = [line for line in text.replace("\\\n", "").splitlines() if not INSTALLING.match(line)]
+def pin_model(shell, scans):
+    """Train asd.safetensors, and put it in a registry that the site trusts."""
+    shell(f"site-client train {scans} {LABELS} --public --out asd.safetensors")
+    shell("coordinator init --home C")
+    shell("coordinator publish asd.safetensors --name asd --home C")
+    shell('site-client trust C/registry --fingerprint "$(coordinator fingerprint --home C)"')
+
+
+def test_the_readme_goes_from_nothing_to_a_report_and_on_to_a_consortium(
+    abide_mirror, examples, shell
+):
+    first, *others = examples("README.md", "sh")
+    write_stand_ins(["scans", "cohort"], known_atlas("aal"))
+    _, install, *commands = first.splitlines()
+    assert install.startswith("pip install"), "CI has done the first two lines by now."
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    done = subprocess.run(
-        ["bash", "-euxc", "\n".join(lines)],
+    subprocess.run(
+        ["bash", "-euc", "\n".join(commands)],
         env=os.environ | {"PATH": path},
         stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
+        check=True,
     )
-    assert done.returncode == 0, done.stderr
-    assert [each for each in re.findall(r"--out (\S+)", text) if not Path(each).exists()] == []
-
-
-def test_the_readme_goes_from_nothing_to_a_report_and_on_to_a_consortium(abide_mirror):
-    first, *others = blocks("README.md", "", "sh", "bash")
-    write_stand_ins(["scans", "cohort"], known_atlas("aal"))
-    run_block(first)
     report = Path("run/report.html").read_text()
     assert "unsigned" in report and "CC BY-NC-SA" in report
     assert len(Path("run/predictions.csv").read_text().splitlines()) == 1 + 24
     assert len(abide_mirror) == 1 + 24 and not Path(os.environ["FEDBOLD_HOME"]).exists()
 
-    run_block("".join(others))
+    for line in "".join(others).replace("\\\n", " ").splitlines():
+        shell(line)
     report = Path("signed-run/report.html").read_text()
     assert "Step 2" in report and "CC BY-NC-SA" in report and "unsigned" not in report
 
 
+def test_the_first_report(abide_mirror, follow):
+    write_stand_ins(["scans"], known_atlas("aal"))
+    header, *rows = Path("phenotypes.csv").read_text().splitlines()
+    rows = [f"{row},{8 + number % 11},{1 + number % 3 // 2}" for number, row in enumerate(rows)]
+    Path("phenotypes.csv").write_text("\n".join([f"{header},AGE_AT_SCAN,SEX", *rows]))
+    Path("new-scans").mkdir()
+    shutil.move(min(Path("scans").iterdir()), "new-scans")
+    write_stand_ins(["NYU", "Peking"], folder=Path("adhd200"))
+    table = (path := Path("adhd200/phenotypes.csv")).read_text().replace("DX_GROUP", "diagnosis")
+    path.write_text(table.replace(",1\n", ",ADHD\n").replace(",2\n", ",Control\n"))
+
+    follow("first-report.md")
+    assert "AGE_AT_SCAN" in Path("run/report.html").read_text()
+    assert len(Path("new/predictions.csv").read_text().splitlines()) == 1 + 1
+    assert "ADHD-200" in fedbold.Model.load("adhd.safetensors").card.data_terms
+
+
+@pytest.fixture
+def fmriprep(shell):
+    """Twelve subjects' images, and a model in their atlas."""
+    study = runpy.run_path(TESTS / "extraction/conftest.py")["Study"](Path("derivatives"))
+    shared_pattern = np.eye(study.regions) + 0.5 * study.noise(study.regions)
+    for number in range(1, 13):
+        study.add(study.noise(seed=number) @ shared_pattern, subject=f"{number:02}")
+    rows = [f"sub-{number:02},{1 + number % 2}" for number in range(1, 13)]
+    Path("phenotypes.csv").write_text("\n".join(["participant_id,DX_GROUP", *rows]))
+    shell(f"site-client extract derivatives/fmriprep --atlas {study.atlas} --out scans")
+    pin_model(shell, "scans")
+    return study
+
+
+def test_extracting(fmriprep, follow):
+    follow("extracting.md")
+    assert len(Path("run/predictions.csv").read_text().splitlines()) == 1 + 12
+
+
+def test_checking_data(fmriprep, follow):
+    shutil.copy(fmriprep.atlas, "atlas-Schaefer2018Combined_dseg.nii.gz")
+    Path("halfpipe").mkdir()
+    for number in range(3):
+        name = f"halfpipe/sub-{number}_task-rest_atlas-Schaefer2018Combined_timeseries.tsv"
+        np.savetxt(name, fmriprep.noise(seed=number), delimiter="\t")
+    assert len(follow("data.md")) == 2
+
+
+def test_comparing_methods(examples, follow):
+    first, mine, *fragments = examples("scenarios.md", "toml")
+    Path("first.toml").write_text(first)
+    Path("mine.toml").write_text(mine)
+    write_stand_ins(["north", "south"], folder=Path("sites"))
+    follow("scenarios.md")
+    assert len(Path("first/results.csv").read_text().splitlines()) == 1 + 2 * 4 * 2
+    assert len(Path("mine/results.csv").read_text().splitlines()) == 1 + 2 * 2
+    for fragment in fragments:
+        (key,) = tomllib.loads(fragment)
+        others = re.sub(rf"^{key} = \[.*?^\]\n", "", first, flags=re.M | re.S)
+        Path("changed.toml").write_text(others + fragment)
+        assert len(getattr(load_study("changed.toml"), key)) == 2
+
+
+def api_and_plugins(examples):
+    found = examples("python-api.md", "python")
+    start = next(place for place, text in enumerate(found) if "class CentredRidge" in text)
+    return found[:start], found[start:]
+
+
 @pytest.mark.filterwarnings("ignore:.*labels with no scan here")
-def test_the_python_of_the_api_page_and_of_the_readme_runs():
-    write_stand_ins(SITES)
+def test_the_python_of_the_api_page_and_of_the_readme_runs(examples):
+    write_stand_ins(["NYU", "UM", "USM", "KKI"])
     regions = np.arange(1, 17, dtype=np.int32).reshape(4, 2, 2)
     nibabel.Nifti1Image(regions, np.eye(4)).to_filename("atlas.nii.gz")
     bold = np.random.default_rng(0).normal(size=(4, 2, 2, 100))
     nibabel.Nifti1Image(bold, np.eye(4)).to_filename("sub-01_bold.nii.gz")
     names = {}
-    for block in blocks("docs/python-api.md", "python"):
+    for block in api_and_plugins(examples)[0]:
         exec(block, names)
     assert names["summary"]["methods"][0]["mean"]["auc"]["value"] > 0.7
-    for block in blocks("README.md", "python"):
+    for block in examples("README.md", "python"):
         exec(block, {name: names[name] for name in ("X", "y", "X_target")})
 
 
-def test_every_name_in_the_api_pages_reference_can_be_imported():
-    page = (ROOT / "docs/python-api.md").read_text()
-    rows = re.findall(r"^\| `(fedbold_[\w.]+)` \| (.*?) \|", page, re.M)
-    assert len(rows) > 25
-    for module, cell in rows:
-        for name in re.findall(r"`(\w+)[^`]*`", cell):
-            assert hasattr(import_module(module), name), f"{module}.{name}"
-
-
-def test_the_plugin_pages_classes_work(monkeypatch):
-    module = ModuleType("mylab")
-    exec("".join(blocks("docs/plugins.md", "python")), vars(module))
-    monkeypatch.setitem(sys.modules, "mylab", module)
+def test_the_plugins_work(examples, shell, monkeypatch):
+    Path("mylab.py").write_text("".join(api_and_plugins(examples)[1]))
+    monkeypatch.syspath_prepend(Path.cwd())
+    module = import_module("mylab")
     write_stand_ins(["NYU", "UM"])
     for name in ("NYU", "UM"):
         path = min(Path(name).iterdir())
@@ -121,3 +207,7 @@ def test_the_plugin_pages_classes_work(monkeypatch):
     assert encoder.card.privacy.epsilon == 1 and encoder.weights["mean"].any()
     model = fedbold.SourceFreeClassifier("mylab:CentredEdges", pretrained=encoder)
     assert model.fit(source, source.y).model_.card.parent == encoder.sha256
+
+    (study,) = examples("python-api.md", "toml")
+    Path("lab.toml").write_text(study + 'tasks = [{ source = "NYU", target = "UM" }]')
+    assert "deferred" in shell("scenario run lab.toml --data . --out results")

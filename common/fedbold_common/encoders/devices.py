@@ -23,7 +23,7 @@ def require_device(name: str) -> None:
     if name not in ("auto", "cpu") and (fault := _why_unusable(name)):
         raise FedboldError(
             f"This machine has no device {name!r} that works: {fault}. Give `device=auto` or "
-            "`device=cpu`, or see docs/install.md."
+            "`device=cpu`, or see docs/first-report.md."
         )
 
 

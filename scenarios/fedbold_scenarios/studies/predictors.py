@@ -101,7 +101,7 @@ def join_folds(folds: Sequence[Arrays]) -> Arrays:
 
 @dataclass(frozen=True)
 class Plugin:
-    """A class that a study names, and the arguments that it is built with. See docs/plugins.md."""
+    """A class that a study names, and the arguments that it is built with."""
 
     name: str
     kind: type

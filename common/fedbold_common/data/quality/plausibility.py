@@ -1,7 +1,7 @@
 """Refuse series that cannot be what they are given as: noise, transposed, or in another order.
 
 Every check reads a site's mean correlations, from a sample of its subjects. They are measured in
-docs/guards.md.
+docs/results.md.
 """
 
 from collections.abc import Callable, Sequence
