@@ -90,7 +90,7 @@ def consortium(tmp_path_factory, cli):
         return printed, screens
 
     with services:
-        *setting_up, study, approval = commands("## 2.", "## The two pages")
+        *setting_up, study, approval = commands("## 2.", "## The forecast")
         for line in setting_up:
             if line.startswith("coordinator serve"):
                 hear(start(line), "Serving")
@@ -225,7 +225,7 @@ def test_the_privacy_record_says_what_left_and_what_would(consortium, open_repor
 
 
 def test_one_stage_at_a_time_as_the_first_release_did_it(consortium):
-    for line in commands("## One stage at a time", "## When something stops"):
+    for line in commands("## One stage at a time", "## Publishing a file"):
         printed, screens = consortium.carry_out(line)
         assert list(screens) == SITES
     assert printed.count("TRAINING SUBJECTS") == 4

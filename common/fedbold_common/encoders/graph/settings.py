@@ -13,7 +13,7 @@ from fedbold_common.models.card import Recipe
 
 
 class GraphSettings(NetworkSettings):
-    """The defaults are the default recipe's network. docs/graph-encoder.md explains each."""
+    """The defaults are the default recipe's network. docs/methods.md explains each."""
 
     constants = NetworkSettings.constants | {"mfe_batch_size", "mfe_full_steps"}
 
