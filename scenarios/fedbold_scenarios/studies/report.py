@@ -82,7 +82,7 @@ def _group(entries: Sequence[Entry]) -> Entry:
     return {
         "name": entries[0]["group"],
         "entries": entries,
-        "best": max(honest, key=lambda entry: entry["mean"]["auc"]["value"] or 0),
+        "best": max(honest, key=lambda entry: entry["weighted_mean"]["auc"]["value"] or 0),
         "charts": [
             _mean_chart(entries, "auc", "AUC"),
             _mean_chart(entries, "accuracy", "Accuracy"),
@@ -91,9 +91,11 @@ def _group(entries: Sequence[Entry]) -> Entry:
 
 
 def _mean_chart(entries: Sequence[Entry], metric: str, title: str) -> Chart:
-    entries = entries[::-1]
-    published = np.array([(entry["published"] or {}).get(metric) for entry in entries], float)
-    means = [entry["mean"][metric] for entry in entries]
+    """The papers give plain means, so their figures stand beside ours only for a single task."""
+    entries, is_single = entries[::-1], all(entry["tasks"] == 1 for entry in entries)
+    papers = [entry["published"] if is_single else None for entry in entries]
+    published = np.array([(paper or {}).get(metric) for paper in papers], float)
+    means = [entry["weighted_mean"][metric] for entry in entries]
     intervals = np.array([mean["interval"] or [None, None] for mean in means], float)
     rows = Axis.named("", [entry["method"] for entry in entries])
     values = Axis.around(f"{title} (%)", 100 * np.r_[0.5, intervals.ravel(), published])
@@ -104,13 +106,15 @@ def _mean_chart(entries: Sequence[Entry], metric: str, title: str) -> Chart:
         plot.line(100 * intervals[row], [row, row], colour)
         plot.points(100 * np.array([means[row]["value"]], float), [row], colour)
     plot.points(100 * published, range(len(entries)), POSITIVE, "up", "The paper's figure")
-    return plot.chart(title, "Dots are means and lines are 95% intervals; the dashed line is 50%.")
+    dots = "means" if is_single else "means weighted by the target's size,"
+    caption = f"Dots are {dots} and lines are 95% intervals; the dashed line is 50%."
+    return plot.chart(title, caption)
 
 
 def _trade_offs(summary: Entry) -> Iterator[Chart]:
     """Set each audited method's AUC beside the attack's, for each group and audited site."""
     methods = {method["name"]: method for method in summary["study"]["methods"]}
-    aucs = {_name(entry): entry["mean"]["auc"]["value"] for entry in summary["methods"]}
+    aucs = {_name(each): each["weighted_mean"]["auc"]["value"] for each in summary["methods"]}
     audits = [entry for entry in summary["checks"] if entry["check"] == "audit"]
     for entries in grouped(audits, itemgetter("group", "case")):
         levels = [_epsilon(methods[entry["method"]]) for entry in entries]

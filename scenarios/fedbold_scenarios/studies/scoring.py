@@ -209,6 +209,7 @@ def by_method(scores: Sequence[Score], compare_with: str | None) -> list[dict[st
             },
             "published": _published(members),
             "paired": _paired(members, reference),
+            "weighted_paired": _paired(members, reference, weighted=True),
         }
         for members in grouped(scores, lambda score: (score.task.group, score.method))
     ]
@@ -258,7 +259,9 @@ def _means(scores: Sequence[Score], weighted: bool = False) -> dict[str, dict[st
     return result
 
 
-def _paired(scores: Sequence[Score], reference: Sequence[Score]) -> dict[str, Any] | None:
+def _paired(
+    scores: Sequence[Score], reference: Sequence[Score], weighted: bool = False
+) -> dict[str, Any] | None:
     """The mean AUC less the reference method's, by a bootstrap that gives both the same subjects.
 
     The p-value is two-sided. It treats the seeds and the sources' subjects as fixed.
@@ -268,15 +271,15 @@ def _paired(scores: Sequence[Score], reference: Sequence[Score]) -> dict[str, An
     matched = [(own, other) for own, other in pairs if other and other is not own]
     if not matched:
         return None
-    equal = np.ones(len(matched))
+    sizes = np.array([len(own.labels) if weighted else 1 for own, _ in matched])
     gaps = np.array([own.figures()["auc"] - other.figures()["auc"] for own, other in matched])
-    draws = _average(np.array([a.draws["auc"] - b.draws["auc"] for a, b in matched]), equal)
+    draws = _average(np.array([a.draws["auc"] - b.draws["auc"] for a, b in matched]), sizes)
     draws = draws[~np.isnan(draws)]
     if not len(draws):
         return None
     tail = (1 + min((draws <= 0).sum(), (draws >= 0).sum())) / (1 + len(draws))
     return {
-        "auc_difference": float(_average(gaps, equal)),
+        "auc_difference": float(_average(gaps, sizes)),
         "interval": np.quantile(draws, [0.025, 0.975]).tolist(),
         "p_value": min(1.0, 2 * float(tail)),
     }
