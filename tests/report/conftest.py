@@ -42,6 +42,7 @@ def make_run(tmp_path, monkeypatch):
             "censored_points": np.zeros(size, int),
             "mean_fd": [None] * size,
         } | dict(columns)
+        weights = summary.pop("weights", None)
         source = {
             "kind": "source",
             "encoder": "connectome",
@@ -62,7 +63,7 @@ def make_run(tmp_path, monkeypatch):
             table["source_probability"] = random.random(size)
             run_folder.Details(
                 curves={"consistency loss": [0.3, 0.2, 0.15]},
-                region_importance=list(range(regions, 0, -1)),
+                region_importance=weights or list(range(regions, 0, -1)),
                 embedding=random.normal(size=(size, 2)).tolist(),
             ).save(folder / run_folder.DETAILS)
         write_predictions(folder, table)
@@ -71,7 +72,12 @@ def make_run(tmp_path, monkeypatch):
             "model": origin,
             "adapted_sha256": "b" * 64,
             "home": tmp_path,
-            "settings": {"recipe": "default", "seed": 0, "prevalence": 0.5, "expected_auc": None},
+            "settings": {
+                "recipe": "default",
+                "seed": 0,
+                "prevalence": 0.5,
+                "false_positive_rate": 0.1,
+            },
             "scanners": (run_folder.ScannerSummary(subjects=size, prevalence=0.5, cut=0),),
             "scan_options": {},
             "steps": ("centring",),

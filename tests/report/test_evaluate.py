@@ -83,7 +83,7 @@ def test_motion_that_the_run_knows_is_checked_unasked(make_run):
     run = make_run(kind="predict", columns={"mean_fd": motion, "decision": ["defer"] * 80})
     found = evaluate_run(run.folder, run.write_table())
     assert (found["covariates"]["mean_fd"]["auc"], found["decided"]["accuracy"]) == (1, None)
-    assert "may be measuring mean_fd" in (run.folder / "report.html").read_text()
+    assert "may be measuring head motion" in (run.folder / "report.html").read_text()
 
 
 def test_a_comparison_keeps_its_own_report(make_run):

@@ -44,23 +44,25 @@ def test_a_report_before_and_after_evaluation(make_run, open_report):
     ):
         assert words in text
     assert f"{(run.table['decision'] == 'positive').sum()} positive" in page.inner_text(".lead")
-    names = page.locator(".ranking span:first-child").all_inner_texts()
-    assert names == list(known_atlas("aal").regions[:10])
     before = chart_titles(page)
-    assert {"Scores before and after", "Map of the subjects", "Left hemisphere"} <= before
+    # A linear head's loss tells nothing, and neither do regions that are nearly tied.
+    assert before == {"Decisions", "Scores before and after", "Map of the subjects"}
+    assert "Unknown without diagnoses" in page.inner_text("#confounds")
 
     found = evaluate_run(run.folder, run.write_table(AGE=np.arange(80) // 2), ["AGE"])
     page.reload()
     assert verdict(page) == "Checked at this site: better than chance"
-    assert page.locator(".tiles strong").first.inner_text() == f"{found['auc']:.2f}"
+    assert f"the AUC is {found['auc']:.2f}" in page.inner_text(".verdict")
+    assert "too little is known of motion" in page.inner_text("#confounds h3")
     assert chart_titles(page) - before == {"ROC curve", "Calibration", "Accuracy against coverage"}
 
-    page.set_viewport_size({"width": 360, "height": 740})
-    assert page.evaluate("document.documentElement.scrollWidth") == 360
-    last_row = page.locator("#list tbody tr").last
-    assert not last_row.evaluate("row => row.checkVisibility()")
-    page.emulate_media(media="print")
-    assert last_row.evaluate("row => row.checkVisibility()")
+
+def test_only_regions_that_stand_out_are_named(make_run, open_report):
+    run = make_run(weights=[9, 7, *np.linspace(1.3, 0.7, 114)])
+    page = open_report(write_run_report(run.folder))
+    names = page.locator(".ranking span:first-child").all_inner_texts()
+    assert names == list(known_atlas("aal").regions[:2])
+    assert "Left hemisphere" in chart_titles(page)
 
 
 def test_users_text_stays_text(make_run, open_report):
@@ -70,18 +72,29 @@ def test_users_text_stays_text(make_run, open_report):
         "sites": (Contributor(name=MARKUP[4]),),
     }
     exclusions = (Exclusion(MARKUP[0], MARKUP[1]),)
-    run = make_run(ids=MARKUP, card=card, exclusions=exclusions, warnings=tuple(MARKUP))
+    run = make_run(
+        ids=MARKUP,
+        card=card,
+        exclusions=exclusions,
+        warnings=tuple(MARKUP),
+        weights=[1, 1, 9, 1, 1],
+    )
     diagnoses = [MARKUP[2], MARKUP[0], MARKUP[2], MARKUP[0], MARKUP[2]]
     options = run.write_table(diagnoses, MARKUP[0], **{MARKUP[1]: diagnoses[::-1]})
     evaluate_run(run.folder, options, [MARKUP[1]])
 
     page = open_report(run.folder / "report.html")
-    assert page.locator("script, img:not([src^='data:'])").count() == 0
+    assert page.locator("main script, img:not([src^='data:'])").count() == 0
     assert page.locator("h1").count() == 1
-    assert set(page.locator("details td:first-child").all_inner_texts()) == set(MARKUP)
-    assert page.locator(".ranking span:first-child").all_inner_texts() == MARKUP
+    assert set(page.locator("#list td:first-child").all_inner_texts()) == set(MARKUP)
+    assert page.locator(".ranking span:first-child").all_inner_texts() == MARKUP[2:3]
     assert f"“{MARKUP[1]}”" in page.inner_text("main")
     assert "no glass brain" in page.inner_text("main")
+    for subject in MARKUP:
+        page.get_by_label("Find").fill(subject)
+        page.keyboard.press("Enter")
+        assert page.inner_text("dialog[open] h3").startswith(f"{subject}: ")
+        page.keyboard.press("Escape")
 
 
 @pytest.mark.parametrize(

@@ -34,11 +34,12 @@ def test_a_link_opens_one_subjects_view(adapted, tmp_path, open_report):
     write_run(tmp_path / "run", adaptation_run(*adapted, AdaptOptions(), SiteKnowledge()))
     answers, page = adapted[2].predictions, open_report(tmp_path / "run" / "report.html")
     assert "calls nobody positive or negative" in page.inner_text(".lead")
+    assert "does not say which condition" in page.inner_text(".answers")
     assert page.locator(".subject:visible").count() == 0
 
     page.get_by_role("link", name=MARKUP).click()
     view = page.locator(".subject:visible")
-    assert view.locator("h3").inner_text() == f"{MARKUP}: deferred"
+    assert view.locator("h3").inner_text() == f"{MARKUP}: deferred, no answer on class “1”"
     for words in (
         f"above {answers.percentile[4]:.0f}%",
         f"from {answers.score_low[4]:z.2f} to {answers.score_high[4]:z.2f}",
@@ -57,7 +58,7 @@ def test_a_link_opens_one_subjects_view(adapted, tmp_path, open_report):
     assert np.sum(columns, axis=0) == pytest.approx(answers.score)
 
     page.set_viewport_size({"width": 360, "height": 740})
-    assert view.evaluate("view => view.scrollWidth") == 360
+    assert view.evaluate("view => view.scrollWidth <= view.clientWidth")
     view.get_by_role("link", name="Close").click()
     assert page.locator(".subject:visible").count() == 0
 
@@ -100,7 +101,7 @@ def test_a_thousand_subjects_make_a_small_page(adapted, tmp_path, open_report):
     assert (tmp_path / "run" / "report.html").stat().st_size < 3.5e6
     page = open_report(tmp_path / "run" / "report.html")
     page.evaluate("location.hash = 'subject-999'")
-    assert page.inner_text(".subject:target h3") == "s999: deferred"
+    assert page.inner_text("dialog[open] h3").startswith("s999: deferred")
 
 
 @pytest.mark.parametrize(
@@ -112,7 +113,7 @@ def test_a_score_that_follows_motion_is_doubted(make_run, open_report, noise, to
     motion = 5 + score + noise * np.random.default_rng(1).normal(size=80)
     run = make_run(kind="predict", columns={"mean_fd": motion})
     page = open_report(write_run_report(run.folder))
-    assert "with head motion, so it may be measuring that" in page.inner_text(".verdict")
+    assert "with head motion, so it may be measuring that" in page.inner_text("#confounds")
     evaluate_run(run.folder, run.write_table())
     page.reload()
     assert page.inner_text(f".verdict.{tone} h3").endswith(f"better than chance, {heading}")

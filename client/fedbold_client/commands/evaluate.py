@@ -26,7 +26,7 @@ def evaluate(
     """Score a run against the site's labels, and add the figures to its report."""
     from fedbold_client.evaluation import evaluate_run
     from fedbold_client.evaluation_format import EVALUATION
-    from fedbold_client.report.evaluation_text import notes, tables
+    from fedbold_client.report.evaluation_text import notes, tables, unmatched
     from fedbold_common.table_output import print_table
 
     names = [name.strip() for given in covariates or () for name in given.split(",")]
@@ -38,7 +38,7 @@ def evaluate(
             print(f"{table.title}\n")
             print_table(table.header, table.plain_rows())
             print()
-    for note in notes(evaluation):
+    for note in notes(evaluation) + unmatched(evaluation):
         tell(note)
     for warning in evaluation["warnings"]:
         tell(f"Warning: {warning}")

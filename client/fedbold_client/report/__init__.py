@@ -1,4 +1,4 @@
-"""The report of a run: one HTML file that needs no network and runs no script."""
+"""The report of a run: one HTML file that makes no request, and reads without its script."""
 
 from collections import Counter
 from dataclasses import replace
@@ -10,8 +10,11 @@ import numpy as np
 from fedbold_client.evaluation_format import Evaluation, read_evaluation
 from fedbold_client.predictions import SubjectTable
 from fedbold_client.report import charts, evaluation_text, glass_brain
-from fedbold_client.report.subject_views import Node, network_nodes, subject_list, subject_views
-from fedbold_client.report.verdict import judge, motion_correlation
+from fedbold_client.report.confounds import FEW_SUBJECTS
+from fedbold_client.report.limits import decision_limits
+from fedbold_client.report.score_parts import Node, network_nodes
+from fedbold_client.report.subject_views import condition, subject_list, subject_views
+from fedbold_client.report.verdict import judge
 from fedbold_client.run_folder import REPORT, Details, Run
 from fedbold_common import files
 from fedbold_common.data.atlases import region_centroids, region_names
@@ -20,7 +23,8 @@ from fedbold_common.models.describe import describe_card
 from fedbold_common.pages import count, decimal, percent, render
 
 TOP_REGIONS = 10
-FEW_SUBJECTS = 20
+MIN_REGION_WEIGHT = 1.5
+"""A region is named only if it weighs this many times the average, and is an outlier."""
 
 
 def write_run_report(folder: Path) -> Path:
@@ -38,27 +42,34 @@ def render_report(run: Run) -> str:
     """A run's report, as one HTML page."""
     summary, details, table, evaluation = run.summary, run.details, run.table, run.evaluation
     card, nodes = summary.model.card, network_nodes(details.networks)
+    limits, (verdict, explanation) = decision_limits(run), judge(run)
     return render(
         Path(__file__).with_name("templates") / "run.html",
         summary=summary,
         table=table,
+        condition=condition(card),
         scanners=[
-            (s.name, s.subjects, s.controls, s.labels, percent(s.prevalence), decimal(s.cut))
-            for s in summary.scanners
+            (
+                each.name,
+                str(limits[each.name] or "nobody"),
+                *(each.subjects, each.controls, each.labels, percent(each.prevalence)),
+            )
+            for each in summary.scanners
         ],
         few_subjects=FEW_SUBJECTS,
         decisions=Counter(table.decision.tolist()),
-        verdict=judge(card, evaluation, table),
-        histogram=charts.score_histogram(run),
-        card=describe_card(card),
+        verdict=verdict,
+        explanation=explanation,
+        histograms=charts.histograms(run, limits),
+        card=[row for row in describe_card(card) if row[0] != "Confidence" or summary.ranks_only],
         quality=_quality(table),
         adaptation=charts.adaptation_charts(run),
         regions=_regions(np.array(details.region_importance), card.atlas),
         networks=_networks(details, nodes, card.atlas),
         evaluation=evaluation,
         evidence=evaluation and _evidence(evaluation, table),
-        subjects=subject_list(table, evaluation),
-        views=subject_views(run, nodes),
+        subjects=subject_list(run, limits),
+        views=subject_views(run, nodes, limits),
     )
 
 
@@ -67,16 +78,16 @@ def _quality(table: SubjectTable) -> list[tuple[str, str]]:
         subjects = count(int(np.count_nonzero(values)), "subject")
         return f"{subjects}, with up to {values.max()} each" if values.any() else "none"
 
-    unusual = table.subject[table.unusual]
+    def deferred(scans: np.ndarray) -> str:
+        return f"{count(int(scans.sum()), 'scan')}, deferred" if scans.any() else "none"
+
     return [
         ("Time points a subject", _extent(table.time_points, 0)),
         ("Flat or missing regions", affected(table.lost_regions)),
         ("Censored time points", affected(table.censored_points)),
         ("Head motion", _motion(table)),
-        (
-            "Unlike the rest of the site",
-            f"{', '.join(unusual)} (deferred)" if len(unusual) else "none",
-        ),
+        ("Unlike the rest of the site", deferred(table.unusual)),
+        ("Too short", deferred(table.reason == "too short")),
     ]
 
 
@@ -88,9 +99,6 @@ def _motion(table: SubjectTable) -> str:
         text = f"Mean framewise displacement of {whose}: {_extent(measured, 2)} mm."
     if len(measured) < len(table) and table.motion_percentile is not None:
         text += f" {'For the others it' if len(measured) else 'It'} is estimated from the series."
-    correlation, subjects = motion_correlation(table)
-    if subjects >= FEW_SUBJECTS:
-        text += f" Its correlation with the score is {decimal(correlation)}."
     return text
 
 
@@ -100,9 +108,14 @@ def _extent(values: np.ndarray, digits: int) -> str:
 
 
 def _regions(importance: np.ndarray, atlas: Atlas) -> dict[str, Any] | None:
+    """The regions that stand out. A ranking of near ties would be noise."""
     if not importance.any():
         return None
-    top = np.argsort(-importance, kind="stable")[:TOP_REGIONS]
+    lower, upper = np.quantile(importance, [0.25, 0.75])
+    fence = max(upper + 1.5 * (upper - lower), MIN_REGION_WEIGHT * importance.mean())
+    top = np.argsort(-importance, kind="stable")[: min(TOP_REGIONS, (importance > fence).sum())]
+    if not len(top):
+        return None
     names, centroids = region_names(atlas), region_centroids(atlas)
     return {
         "ranking": [(names[region], importance[region] / importance.mean()) for region in top],
@@ -123,6 +136,7 @@ def _evidence(evaluation: Evaluation, table: SubjectTable) -> dict[str, Any]:
     return {
         "tables": evaluation_text.tables(evaluation),
         "notes": evaluation_text.notes(evaluation),
+        "unmatched": evaluation_text.unmatched(evaluation),
         "confusion": evaluation_text.confusion(evaluation),
         "glossary": evaluation_text.glossary(),
         "charts": charts.accuracy_charts(labelled, labels, evaluation["decided"]),

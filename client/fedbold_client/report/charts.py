@@ -1,5 +1,6 @@
 """The charts of a run's report."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import cycle
 
@@ -8,10 +9,12 @@ from numpy.typing import ArrayLike
 
 from fedbold_client.evaluation_format import Decided
 from fedbold_client.predictions import SubjectTable
+from fedbold_client.report.limits import Limits
 from fedbold_client.run_folder import Run
 from fedbold_common.evaluation import metrics
 from fedbold_common.pages.charts import (
     DEFERRED,
+    INK,
     NEGATIVE,
     PALETTE,
     POSITIVE,
@@ -29,45 +32,80 @@ _DECISIONS: dict[str, tuple[str, str, Shape]] = {
 }
 
 
-def score_histogram(run: Run) -> Chart:
-    table, scores = run.table, run.table.score
-    cuts = [each.cut for each in run.summary.scanners if each.cut is not None]
-    across = Axis.around("Score", [*scores, *cuts, -1, 1])
-    edges = np.linspace(across.low, across.high, 21)
-    tallest = np.histogram(scores, edges)[0].max()
-    plot = Plot(across, Axis("Subjects", 0, 1.05 * tallest, "whole"))
-    low = np.zeros(20)
+def histograms(run: Run, limits: Mapping[str, Limits | None]) -> list[Chart]:
+    """Scanners that decide at the same limits share a chart."""
+    sharing = defaultdict(list)
+    for name, each in limits.items():
+        if (run.table.scanner == name).any():
+            sharing[each].append(name)
+    return [
+        _histogram(run.table, names, each, ", ".join(names) if len(sharing) > 1 else "")
+        for each, names in sharing.items()
+    ]
+
+
+def _histogram(
+    table: SubjectTable, scanners: list[str], limits: Limits | None, whose: str
+) -> Chart:
+    own, measure = np.isin(table.scanner, scanners), limits.measure if limits else "score"
+    values, cuts = getattr(table, measure)[own], [limits.low, limits.high] if limits else []
+    edges = _bin_edges(values, cuts or [0, 0], 0.2 if measure == "probability" else 2)
+    top = 1.05 * np.histogram(values, edges)[0].max()
+    across = Axis("Score", edges[0], edges[-1])
+    if measure == "probability":
+        edges = edges.clip(0, 1)
+        across = Axis("Probability of the positive class", edges[0], edges[-1], "percent")
+    plot, low = Plot(across, Axis("Subjects", 0, top, "whole"), height=250), 0 * edges[1:]
     for decision, (label, colour, _) in _DECISIONS.items():
-        high = low + np.histogram(scores[table.decision == decision], edges)[0]
-        plot.bars(edges, low, high, colour, label if cuts else "")
+        high = low + np.histogram(values[table.decision[own] == decision], edges)[0]
+        plot.bars(edges, low, high, colour, label if limits else "")
         low = high
-    for cut in cuts:
-        plot.guide([cut, cut], [0, 1.05 * tallest])
+    for cut in set(cuts):
+        plot.guide([cut, cut], [0, top], INK)
     caption = "A higher score is more like the patients that the model was trained on."
-    if cuts:
-        whose = "its scanner's" if len(cuts) > 1 else "the"
-        caption += f" A subject's prediction is positive to the right of {whose} dashed line."
-    return plot.chart("Scores", caption)
+    if limits:
+        caption = f"Dashed lines are the thresholds that decide: {limits}."
+        if np.isin(table.reason[own], ("unusual", "too short")).any():
+            caption += " An unusual or short scan is deferred wherever it lies."
+        if (table.known[own] == "label").any():
+            caption += " A labelled subject's thresholds leave out their label, and can differ."
+    return plot.chart(("Decisions" if limits else "Scores") + (whose and f" at {whose}"), caption)
+
+
+def _bin_edges(values: np.ndarray, cuts: Sequence[float], min_range: float) -> np.ndarray:
+    """About twenty equal bins, whose edges fall on the cuts unless those nearly meet."""
+    (low, high), everything = cuts, np.r_[values, cuts]
+    width = max(np.ptp(everything), min_range) / 20
+    if between := round((high - low) / width):
+        width = (high - low) / between
+    first, last = np.floor((np.array([everything.min(), everything.max()]) - high) / width)
+    return high + width * np.arange(first - 1, last + 3)
 
 
 def adaptation_charts(run: Run) -> list[Chart | None]:
     """A run of `predict` has none."""
     if not run.details.embedding or run.table.source_probability is None:
         return []
+    # Only an encoder with layers can collapse as it is tuned, which its curves would show.
+    curves = run.details.curves if "probability spread" in run.details.curves else {}
     return [
         _against_motion(run.table),
         _before_and_after(run.table.source_probability, run.table),
         _embedding(np.array(run.details.embedding), run.table),
-        *(_curve(name, values) for name, values in run.details.curves.items() if values),
+        *(_curve(name, values) for name, values in curves.items() if values),
     ]
 
 
 def _against_motion(table: SubjectTable) -> Chart | None:
-    if table.motion_percentile is None:
+    if np.isfinite(motion := table.mean_fd).all():
+        across = Axis.around("Mean framewise displacement (mm)", motion)
+    elif table.motion_percentile is not None:
+        motion = table.motion_percentile
+        across = Axis("Head motion, as a percentile of the scanner's subjects", 0, 100)
+    else:
         return None
-    motion = Axis("Head motion, as a percentile of the scanner's subjects", 0, 100)
-    plot = Plot(motion, Axis.around("Score", table.score))
-    _scatter(plot, table.motion_percentile, table.score, table)
+    plot = Plot(across, Axis.around("Score", table.score))
+    _scatter(plot, motion, table.score, table)
     caption = "One mark a subject. A cloud that rises or falls means that the score follows motion."
     return plot.chart("Scores against head motion", caption)
 

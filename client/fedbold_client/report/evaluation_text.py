@@ -52,18 +52,11 @@ def glossary() -> list[tuple[str, str]]:
 
 
 def confusion(evaluation: Evaluation) -> list[list[str | int]]:
-    """Each answer, with how many truly positive and truly negative subjects got it."""
-    answers = {
-        "Decided positive": ("decision", "positive"),
-        "Deferred": ("decision", "defer"),
-        "Decided negative": ("decision", "negative"),
-        "Predicted positive": ("prediction", "1"),
-        "Predicted negative": ("prediction", "0"),
-    }
+    """Each decision, with how many truly positive and truly negative subjects got it."""
+    titles = {"positive": "Positive", "defer": "Deferred", "negative": "Negative"}
     return [
-        [title, *(counts[column].get(answer, 0) for counts in evaluation["counts"].values())]
-        for title, (column, answer) in answers.items()
-        if column in evaluation["counts"]["positive"]
+        [title, *(counts["decision"].get(decision, 0) for counts in evaluation["counts"].values())]
+        for decision, title in titles.items()
     ]
 
 
@@ -79,7 +72,7 @@ def notes(evaluation: Evaluation) -> list[str]:
         lines.append(
             f"Accuracy among the {count(decided['subjects'], 'decided subject')} is "
             f"{percent(decided['accuracy'])} ({span(decided['accuracy_interval'], '%')}), "
-            f"against {percent(evaluation['accuracy'])} over all."
+            f"against {percent(evaluation['accuracy'])} if nobody is deferred."
         )
     elif evaluation["accuracy"] is None:
         lines.append("The run only ranks its subjects, so the AUC is its only metric.")
@@ -90,14 +83,19 @@ def notes(evaluation: Evaluation) -> list[str]:
             f"Adaptation knew the diagnosis of {known} of these subjects. Their answers are held "
             "out: each comes from the other subjects' diagnoses."
         )
-    for ids, what in (
-        (evaluation["unlabelled"], "Left out for want of a label"),
-        (evaluation["labels_without_prediction"], "In the table but not in this run"),
-    ):
-        if ids:
-            shown = "" if len(ids) <= 8 else f" {EVALUATION} lists them all."
-            lines.append(f"{what}: {some(ids)}.{shown}")
     return lines
+
+
+def unmatched(evaluation: Evaluation) -> list[str]:
+    """Name the subjects who have a scan or a label, but not both."""
+    return [
+        f"{what}: {some(ids)}." + ("" if len(ids) <= 8 else f" {EVALUATION} lists them all.")
+        for ids, what in (
+            (evaluation["unlabelled"], "Left out for want of a label"),
+            (evaluation["labels_without_prediction"], "In the table but not in this run"),
+        )
+        if ids
+    ]
 
 
 def _cell(figures: Mapping[str, Any], name: str) -> Cell:
@@ -123,7 +121,8 @@ def _metrics(evaluation: Evaluation) -> Table:
         + (
             ""
             if evaluation["accuracy"] is None
-            else "Deferred subjects count with their prediction."
+            else "These figures cover everyone: a deferred subject counts with the yes or no that "
+            "the model gives if it must, which is the column prediction in predictions.csv."
         ),
         ["Metric", *columns],
         [

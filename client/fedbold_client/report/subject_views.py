@@ -1,82 +1,51 @@
-"""The list of subjects, and a view of each: the score, what drove it, and how far to trust it."""
+"""The list of subjects, and a view of each: the answer, how sure it is, and what drove it."""
 
-from dataclasses import dataclass
-from itertools import cycle
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from fedbold_client.evaluation_format import Evaluation
-from fedbold_client.predictions import (
-    LIST_SEPARATOR,
-    NO_PAIR,
-    PAIR_SEPARATOR,
-    REMAINDER,
-    SubjectTable,
-)
+from fedbold_client.predictions import NO_PAIR, SubjectTable
+from fedbold_client.report.confounds import high_motion
+from fedbold_client.report.limits import Limits
+from fedbold_client.report.score_parts import Node, score_parts
 from fedbold_client.run_folder import Run
 from fedbold_common.decisions import DEFERRAL_REASONS
-from fedbold_common.pages import count, decimal, percent
-from fedbold_common.pages.charts import NEGATIVE, PALETTE, POSITIVE
+from fedbold_common.models.card import Card
+from fedbold_common.pages import decimal, percent
 
-TOP_CONNECTIONS = 6
-_RING = 62
-_COLOURS = (*PALETTE, "#8c510a", "#7b3294")
-
-
-@dataclass(frozen=True)
-class Node:
-    """A network's place on the ring that connections are drawn across."""
-
-    name: str
-    x: float
-    y: float
-    colour: str
+_DECISIONS = {"positive": "positive", "negative": "negative", "defer": "deferred"}
+_FILTERS = ("Scanner", "Decision", "Known diagnosis", "Motion")
 
 
-@dataclass(frozen=True)
-class Part:
-    """A share of a score. `path` draws it, where it is one pair of networks."""
-
-    name: str
-    value: float
-    size: float
-    """Relative to the subject's largest part."""
-    path: str = ""
-
-    @property
-    def colour(self) -> str:
-        return POSITIVE if self.value > 0 else NEGATIVE
+def condition(card: Card) -> dict[str, Any]:
+    """What a positive answer stands for. A card may have only a table's code for it."""
+    positive = card.classes.positive if card.classes else ""
+    if any(letter.isalpha() for letter in positive):
+        return {"name": f"“{positive}”", "is_named": True}
+    return {"name": f"class “{positive}”" if positive else "the positive class", "is_named": False}
 
 
-def network_nodes(networks: tuple[str, ...]) -> list[Node]:
-    names = sorted(set(networks))
-    angles = 2 * np.pi * (np.arange(len(names)) + 0.25) / max(len(names), 1)
-    places = np.round(_RING * np.c_[np.sin(angles), -np.cos(angles)]).tolist()
-    return [
-        Node(name, x, y, colour) for name, (x, y), colour in zip(names, places, cycle(_COLOURS))
-    ]
-
-
-def subject_list(table: SubjectTable, evaluation: Evaluation | None) -> dict[str, Any]:
-    """List the subjects, the highest score first. Each links to the view of its row in `table`."""
-    classes = {1: "positive", 0: "negative", None: ""}
-    shown = {"Subject": table.subject.tolist()}
-    if table.session is not None:
-        shown["Session"] = table.session.tolist()
-    if any(table.scanner):
-        shown["Scanner"] = table.scanner.tolist()
-    shown["Decision"] = np.where(table.unusual, "defer (unusual)", table.decision).tolist()
-    if table.prediction is not None:
-        shown["Prediction"] = [classes[each] for each in table.prediction.tolist()]
-    if evaluation:
-        shown["Label"] = [classes[evaluation["labels"].get(each)] for each in shown["Subject"]]
+def subject_list(run: Run, limits: Mapping[str, Limits | None]) -> dict[str, Any]:
+    """List the subjects, the highest score first. Each links to the view of its row."""
+    table, shown = run.table, _text_columns(run)
     text_columns = len(shown)
+    filters = [
+        {"title": title, "column": column, "options": sorted(set(values) - {""})}
+        for column, (title, values) in enumerate(shown.items())
+        if title in _FILTERS and len(set(values)) > 1
+    ]
+    for row in np.flatnonzero(table.unusual | (table.reason == "too short")):
+        shown["Decision"][row] = "deferred", table.reason[row] or "unusual"
+    if table.probability is not None:
+        shown["Probability"] = [
+            *map(_probability, table.probability, map(limits.get, table.scanner))
+        ]
     for title, values, digits in (
+        ("P-value", table.p_value, 3),
         ("Score", table.score, 2),
         ("Percentile", table.percentile, 0),
-        ("Probability", table.probability, 2),
-        ("P-value", table.p_value, 3),
     ):
         if values is not None:
             shown[title] = [decimal(each, digits) for each in values]
@@ -85,85 +54,115 @@ def subject_list(table: SubjectTable, evaluation: Evaluation | None) -> dict[str
     return {
         "header": list(shown),
         "rows": [rows[row] for row in order],
+        "order": order,
         "links": [f"#subject-{row}" for row in order],
         "text_columns": text_columns,
+        "filters": filters,
     }
 
 
-def subject_views(run: Run, nodes: list[Node]) -> list[dict[str, Any]]:
-    """The views are in the order of the predictions."""
-    stable = run.table.stable_connections
-    parts = _parts(run.contributions, stable, nodes) if nodes else [[]] * len(run.table)
-    return [{"facts": _facts(run.table, row), "parts": own} for row, own in enumerate(parts)]
-
-
-def _parts(
-    contributions: dict[str, np.ndarray], stable: np.ndarray | None, nodes: list[Node]
-) -> list[list[Part]]:
-    """Only `stable` pairs are named. A run that compared no halves names the largest."""
-    pairs = [(first, second) for place, first in enumerate(nodes) for second in nodes[place:]]
-    columns = [f"{first.name}{PAIR_SEPARATOR}{second.name}" for first, second in pairs]
-    titles = [
-        f"Within {first.name}" if first is second else column
-        for (first, second), column in zip(pairs, columns, strict=True)
-    ]
-    paths = [_path(*pair) for pair in pairs]
-    subjects: list[list[Part]] = []
-    shares = np.column_stack([contributions[name] for name in columns])
-    for row, (values, remainder) in enumerate(zip(shares, contributions[REMAINDER], strict=True)):
-        held = columns if stable is None else stable[row].split(LIST_SEPARATOR)
-        order = np.argsort(-np.abs(values))
-        if not (top := [pair for pair in order if columns[pair] in held][:TOP_CONNECTIONS]):
-            subjects.append([])
-            continue
-        parts = [(titles[pair], round(values[pair], 2), paths[pair]) for pair in top]
-        if others := len(pairs) - len(top):
-            parts.append(
-                (count(others, "other pair"), round(values.sum() - values[top].sum(), 2), "")
-            )
-        # The remainder takes the rounding too, so that the figures shown add up.
-        left = round(values.sum() + remainder, 2) - sum(value for _, value, _ in parts)
-        parts.append(("Tied to no connection", left, ""))
-        largest = max(abs(value) for _, value, _ in parts) or 1.0
-        subjects.append([Part(n, float(v), abs(v) / largest, path) for n, v, path in parts])
-    return subjects
-
-
-def _path(first: Node, second: Node) -> str:
-    """A chord between two networks, or a loop inside the ring for connections within one."""
-    start = f"M{first.x:g} {first.y:g}"
-    if first is not second:
-        bend = f"{(first.x + second.x) / 5:.0f} {(first.y + second.y) / 5:.0f}"
-        return f"{start}Q{bend} {second.x:g} {second.y:g}"
-    x, y = first.x, first.y
-    sides = (f"{0.45 * x + side * y:.0f} {0.45 * y - side * x:.0f}" for side in (0.45, -0.45))
-    return f"{start}C{' '.join(sides)} {x:g} {y:g}"
-
-
-def _facts(table: SubjectTable, row: int) -> list[tuple[str, str]]:
-    facts = {"Scanner": table.scanner[row], "Score": decimal(table.score[row])}
-    if table.score_low is not None and table.score_high is not None:
-        low, high = decimal(table.score_low[row]), decimal(table.score_high[row])
-        if table.stable_connections is None:  # A run of release 0.2.
-            facts["Score"] += f", and from {low} to {high} across the views of MFE"
-        else:
-            facts["A second scan"] = f"would score from {low} to {high}, nine times in ten"
+def _text_columns(run: Run) -> dict[str, list[Any]]:
+    table, classes = run.table, {1: "positive", 0: "negative", None: ""}
+    shown: dict[str, list[Any]] = {"Subject": table.subject.tolist()}
     if table.session is not None:
-        facts |= {"Session": table.session[row], "Change": _change(table, row)}
+        shown["Session"] = table.session.tolist()
+    if len(set(table.scanner)) > 1:
+        shown["Scanner"] = table.scanner.tolist()
+    shown["Decision"] = [_DECISIONS[each] for each in table.decision]
+    if run.evaluation:
+        labels = run.evaluation["labels"]
+        shown["Known diagnosis"] = [classes[labels.get(each)] for each in shown["Subject"]]
+    if (restless := high_motion(table)).any():
+        shown["Motion"] = np.where(restless, "high", "").tolist()
+    return shown
+
+
+def subject_views(
+    run: Run, nodes: list[Node], limits: Mapping[str, Limits | None]
+) -> list[dict[str, Any]]:
+    """The views are in the order of the predictions."""
+    table, restless = run.table, high_motion(run.table)
+    stable = table.stable_connections
+    parts = score_parts(run.contributions, stable, nodes) if nodes else [[]] * len(table)
+    prevalences = {each.name: each.prevalence for each in run.summary.scanners}
+    return [
+        {
+            "decision": _DECISIONS[table.decision[row]],
+            "is_restless": restless[row],
+            "facts": [
+                (name, text)
+                for name, text in (
+                    _certainty(run, row, limits[scanner], prevalences[scanner]) | _scan(table, row)
+                ).items()
+                if text
+            ],
+            "parts": parts[row],
+        }
+        for row, scanner in enumerate(table.scanner)
+    ]
+
+
+def _probability(value: float, limits: Limits | None) -> str:
+    """Rounding must show no certainty, and must not carry a subject onto a threshold."""
+    text = percent(min(max(value, 0.01), 0.99))
+    if (
+        limits
+        and limits.low < value < limits.high
+        and text in map(percent, (limits.low, limits.high))
+    ):
+        return percent(np.clip(value, limits.low + 0.001, limits.high - 0.001), 1)
+    return text
+
+
+def _certainty(
+    run: Run, row: int, limits: Limits | None, prevalence: float | None
+) -> dict[str, str]:
+    table = run.table
+    facts = {"Why deferred": DEFERRAL_REASONS.get(table.reason[row], "")}
     if table.probability is not None:
-        facts["Probability"] = percent(table.probability[row])
+        facts["Probability"] = f"{_probability(table.probability[row], limits)} of being positive"
+        if prevalence:
+            facts["Probability"] += f", assuming that {percent(prevalence)} of those scanned are"
     if table.p_value is not None:
         p_value = table.p_value[row]
         facts["Against the controls"] = f"a control scores this high with p = {p_value:.3f}"
-    facts["Head motion"] = _motion(table, row)
-    facts["Why deferred"] = DEFERRAL_REASONS.get(table.reason[row], "")
+        if table.decision[row] == "negative":
+            facts["Against the controls"] += ". Many patients also lie in the controls' range."
     if table.known[row]:
         facts["Known to adaptation"] = "The diagnosis was given, so this answer is held out."
+    elif limits:
+        facts["Thresholds"] = str(limits)
+    if run.evaluation:
+        facts["At this site"] = _record(run.evaluation, table.decision[row])
+    return facts
+
+
+def _record(evaluation: Evaluation, decision: str) -> str:
+    """How the same decision turned out for the subjects whose diagnosis is known."""
+    got = {truth: each["decision"].get(decision, 0) for truth, each in evaluation["counts"].items()}
+    if decision == "defer" or not (total := sum(got.values())):
+        return ""
+    return f"{got[decision]} of {total} {decision} decisions agreed with the known diagnosis"
+
+
+def _scan(table: SubjectTable, row: int) -> dict[str, str]:
+    facts = {"Score": decimal(table.score[row])}
+    if table.percentile is not None:
+        facts["Score"] += f", above {table.percentile[row]:.0f}% of the scanner's subjects"
+    if table.score_low is not None and table.score_high is not None:
+        low, high = decimal(table.score_low[row]), decimal(table.score_high[row])
+        if table.stable_connections is None:  # A run of release 0.2.
+            facts["Across views of the scan"] = f"from {low} to {high}"
+        else:
+            facts["A second scan"] = f"would score from {low} to {high}, nine times in ten"
+    if table.session is not None:
+        facts["Change"] = _change(table, row)
+    facts |= {"Head motion": _motion(table, row), "Scanner": table.scanner[row]}
     if table.stable_connections is not None and table.stable_connections[row] == NO_PAIR:
         facts["What drove the score"] = (
             "No connection holds in both halves of this scan, so none is named."
         )
-    return [(name, text) for name, text in facts.items() if text]
+    return facts
 
 
 def _change(table: SubjectTable, row: int) -> str:

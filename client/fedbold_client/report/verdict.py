@@ -1,28 +1,26 @@
 """How far to trust a run. Only labels speak for it, but a confound speaks against it without."""
 
-from dataclasses import dataclass
-from itertools import starmap
+from dataclasses import dataclass, replace
 from typing import Literal
 
-import numpy as np
-
-from fedbold_client.evaluation_format import Adjusted, CovariateFigures, Evaluation
-from fedbold_client.predictions import SubjectTable
+from fedbold_client.evaluation_format import Evaluation, Subgroup
+from fedbold_client.report.confounds import (
+    CHANCE,
+    FEW_SUBJECTS,
+    MOTION,
+    SCANNER,
+    Confounds,
+    high_motion,
+)
+from fedbold_client.run_folder import Run
 from fedbold_common.evaluation.metrics import MIN_CLASS_SIZE
 from fedbold_common.models.card import Card
 from fedbold_common.models.describe import figure_cells
 from fedbold_common.pages import count, percent, span
 
-CHANCE = 0.5
-SLIGHT = 0.02
-"""A difference of AUC too small to remark on."""
 GOOD_AUC = 0.7
 """What the interval's lower end must reach for the calmest tone."""
-NOTABLE_CORRELATION, STRONG_CORRELATION = 0.3, 0.6
-_MIN_Z = 2.6
-"""A correlation this many standard errors from zero arises by chance once in a hundred."""
-_MOTION = "head motion"
-_REMOVE_MOTION = "Adapt again with --adjust motion, and give measured displacement."
+_MAX_SCANNERS_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -32,98 +30,99 @@ class Verdict:
     paragraphs: list[str]
 
 
-def judge(card: Card, evaluation: Evaluation | None, table: SubjectTable) -> Verdict:
-    followed = _confounds_followed(evaluation, table)
-    doubts = [
-        f"The score correlates {correlation:.2f} with {name}, so it may be measuring that. "
-        + (
-            _REMOVE_MOTION
-            if name == _MOTION
-            else f"Adapting with --adjust motion,{name} removes it."
+def judge(run: Run) -> tuple[Verdict, Verdict]:
+    """Say how well the model does here, and whether something else explains that."""
+    evaluation, confounds = run.evaluation, Confounds(run.table, run.evaluation)
+    interval = _auc_interval(evaluation)
+    beats_chance = bool(interval and interval[0] > CHANCE)
+    doubts = confounds.followed()
+    for name, text in confounds.rivals().items() if beats_chance else ():
+        doubts[name] = f"{doubts.get(name, '')} {text}".strip()
+
+    if evaluation and interval:
+        accuracy = _measured(evaluation, interval, bool(doubts))
+    else:
+        accuracy = _unmeasured(run.summary.model.card, evaluation)
+    if strong := confounds.followed_strongly:
+        heading = f"{accuracy.heading}. The score follows {_listed(strong)}"
+        accuracy = replace(accuracy, tone="bad", heading=heading)
+    return accuracy, _explanation(run, confounds, doubts, beats_chance)
+
+
+def _auc_interval(evaluation: Evaluation | None) -> list[float] | None:
+    """None where there are too few labels to judge by."""
+    if evaluation and min(evaluation["positives"], evaluation["negatives"]) >= MIN_CLASS_SIZE:
+        return evaluation["auc_interval"]
+    return None
+
+
+def _unmeasured(card: Card, evaluation: Evaluation | None) -> Verdict:
+    if evaluation:
+        few = (
+            f"The labels cover {evaluation['positives']} positive and {evaluation['negatives']} "
+            f"negative subjects. Judging a model takes at least {MIN_CLASS_SIZE} of each, so "
+            "the figures below may be far from the truth."
         )
-        for name, correlation in followed.items()
-    ]
-    verdict = _judge_accuracy(card, evaluation, doubts) if evaluation else _unchecked(card, doubts)
-    strong = [name for name, value in followed.items() if abs(value) >= STRONG_CORRELATION]
-    if not strong:
-        return verdict
-    heading = f"{verdict.heading}. The score follows {' and '.join(strong)}"
-    return Verdict("bad", heading, verdict.paragraphs)
-
-
-def motion_correlation(table: SubjectTable) -> tuple[float, int]:
-    """The score's correlation with the rank of motion, and the number of subjects behind it."""
-    motion = table.mean_fd if table.motion_percentile is None else table.motion_percentile
-    known = np.flatnonzero(np.isfinite(motion))
-    if len(known) < 3 or not (np.ptp(motion[known]) and np.ptp(table.score[known])):
-        return 0.0, 0
-    ranks = np.searchsorted(np.sort(motion[known]), motion[known])
-    return float(np.corrcoef(ranks, table.score[known])[0, 1]), len(known)
-
-
-def _confounds_followed(evaluation: Evaluation | None, table: SubjectTable) -> dict[str, float]:
-    """The correlations that are too large to ignore and too sure to be chance, by confound."""
-    found: list[tuple[str, float, float]] = [(_MOTION, *motion_correlation(table))]
-    for name, each in (evaluation["covariates"] if evaluation else {}).items():
-        # The correlation ratio of many groups is large by chance alone.
-        spare = len(each["subgroups"]) - 1 if each["kind"] == "categorical" else 1
-        subjects = each["subjects"] / max(spare, 1)
-        found.append((_MOTION if name == "mean_fd" else name, each["correlation"] or 0, subjects))
-    return {
-        name: correlation
-        for name, correlation, subjects in sorted(found, key=lambda each: abs(each[1]))
-        if abs(correlation) >= NOTABLE_CORRELATION and abs(correlation) * subjects**0.5 >= _MIN_Z
-    }
-
-
-def _unchecked(card: Card, doubts: list[str]) -> Verdict:
+        return Verdict("caution", "Not validated: too few labels", [few, *_elsewhere(card)])
     elsewhere = card.validation and card.validation.independent
     heading = "Not validated at this site" if elsewhere else "Not validated"
     unknown = (
         "These scores have not been checked against known diagnoses, so their accuracy here is "
         "unknown. It may be no better than chance."
     )
-    return Verdict("caution", heading, [unknown, *doubts, *_elsewhere(card)])
+    return Verdict("caution", heading, [unknown, *_elsewhere(card)])
 
 
-def _judge_accuracy(card: Card, evaluation: Evaluation, doubts: list[str]) -> Verdict:
-    interval = evaluation["auc_interval"]
-    if not interval or min(evaluation["positives"], evaluation["negatives"]) < MIN_CLASS_SIZE:
-        few = (
-            f"The labels cover {evaluation['positives']} positive and {evaluation['negatives']} "
-            f"negative subjects. Judging a model takes at least {MIN_CLASS_SIZE} of each, so "
-            "the figures below may be far from the truth."
-        )
-        return Verdict(
-            "caution", "Not validated: too few labels", [few, *doubts, *_elsewhere(card)]
-        )
-
-    low, high = interval
+def _measured(evaluation: Evaluation, interval: list[float], is_confounded: bool) -> Verdict:
     measured = (
-        f"Against the diagnoses of {count(evaluation['subjects'], 'subject')} here, the AUC is "
+        f"Against the diagnoses of {count(evaluation['subjects'], 'subject')}, the AUC is "
         f"{evaluation['auc']:.2f} (95% interval {span(interval)}), where 0.50 is chance and 1 "
         "is perfect."
     )
-    if (right := evaluation["accuracy"]) is not None:
+    if (decided := evaluation["decided"])["accuracy"] is not None:
         measured += (
-            f" {percent(right)} of the predictions were right and {percent(1 - right)} wrong."
+            f" Of its {count(decided['subjects'], 'decision')} on them, "
+            f"{percent(decided['accuracy'])} were right."
         )
-    if high < CHANCE:
+    scanners = _scanner_groups(evaluation)
+    paragraphs = [measured, *_by_scanner(scanners)]
+    if interval[1] < CHANCE:
         advice = "Check that --positive names the class that the model was trained to find."
-        return Verdict(
-            "bad", "Checked at this site: worse than chance", [measured, advice, *doubts]
-        )
-    if low <= CHANCE:
+        return Verdict("bad", "Checked at this site: worse than chance", [*paragraphs, advice])
+    if interval[0] <= CHANCE:
         advice = "Chance alone could give such a result. Do not rely on these scores."
-        return Verdict(
-            "bad", "Checked at this site: not shown to beat chance", [measured, advice, *doubts]
+        heading = "Checked at this site: not shown to beat chance"
+        return Verdict("bad", heading, [*paragraphs, advice])
+
+    doubts = []
+    if weak := [each["group"] for each in scanners if (each["auc_interval"] or [0])[0] <= CHANCE]:
+        where = _listed(weak) if len(weak) <= _MAX_SCANNERS_NAMED else count(len(weak), "scanner")
+        doubts.append(f"At {where} it is not shown to beat chance.")
+    if (balanced := evaluation["balanced_accuracy_interval"]) and balanced[0] <= CHANCE:
+        doubts.append(
+            "The scores rank the subjects better than chance, but a yes or no for everyone may "
+            f"not beat it: balanced accuracy is {span(balanced, '%')}."
         )
-    doubts = [*doubts, *_doubts(evaluation)]
+    is_doubted = is_confounded or bool(doubts)
     return Verdict(
-        "good" if low >= GOOD_AUC and not doubts else "caution",
-        "Checked at this site: better than chance" + (", with doubts" if doubts else ""),
-        [f"{measured} This holds only if none of these subjects trained the model.", *doubts],
+        "good" if interval[0] >= GOOD_AUC and not is_doubted else "caution",
+        "Checked at this site: better than chance" + (", with doubts" if is_doubted else ""),
+        [*paragraphs, *doubts, "This holds only if none of these subjects trained the model."],
     )
+
+
+def _scanner_groups(evaluation: Evaluation) -> list[Subgroup]:
+    """The scanners that have an AUC, the best first."""
+    scanner = evaluation["covariates"].get("scanner")
+    groups = [each for each in (scanner["subgroups"] if scanner else []) if each["auc"] is not None]
+    return sorted(groups, key=lambda each: -(each["auc"] or 0))
+
+
+def _by_scanner(scanners: list[Subgroup]) -> list[str]:
+    texts = [f"{s['auc']:.2f} at {s['group']} ({span(s['auc_interval'])})" for s in scanners]
+    if len(texts) > _MAX_SCANNERS_NAMED:
+        return [f"Over {len(texts)} scanners, the AUC runs from {texts[-1]} to {texts[0]}."]
+    return [f"By scanner, the AUC is {_listed(texts)}."] if texts else []
 
 
 def _elsewhere(card: Card) -> list[str]:
@@ -140,43 +139,57 @@ def _elsewhere(card: Card) -> list[str]:
     ]
 
 
-def _doubts(evaluation: Evaluation) -> list[str]:
-    doubts = []
-    balanced = evaluation["balanced_accuracy_interval"]
-    if balanced and balanced[0] <= CHANCE:
-        doubts.append(
-            "The scores rank the subjects better than chance, but the yes-or-no predictions may "
-            f"not beat it: balanced accuracy is {span(balanced, '%')}."
-        )
-    doubts += filter(None, starmap(_covariate_doubt, evaluation["covariates"].items()))
-    together = evaluation["covariates_together"]
-    if together and _explained_away(together):
-        doubts.append(
-            f"With all of the covariates regressed out, the AUC is {together['adjusted_auc']:.2f} "
-            "and no longer clearly above chance."
-        )
-    return doubts
+def _explanation(
+    run: Run, confounds: Confounds, doubts: dict[str, str], beats_chance: bool
+) -> Verdict:
+    """The doubts come first. Whatever was not checked is always named."""
+    motion = "" if MOTION in doubts else confounds.motion()
+    if run.table.motion_percentile is not None and not (run.table.mean_fd >= 0).any():
+        motion += " Motion was not measured, only estimated from the scans."
+    if len(calls := run.table.decision[high_motion(run.table)]) and not run.summary.ranks_only:
+        positive = (calls == "positive").sum()
+        motion += f" Of {count(len(calls), 'scan')} with high motion, it calls {positive} positive."
+    scanner = "" if SCANNER in doubts else confounds.without(SCANNER) or _scanners_compared(run)
+    paragraphs = [*doubts.values(), motion.strip(), scanner, _others(confounds, doubts)]
+    paragraphs = [each for each in paragraphs if each]
+
+    if doubts:
+        tone: Literal["bad", "caution"] = "bad" if confounds.followed_strongly else "caution"
+        core = [name for name in doubts if name in (MOTION, SCANNER)]
+        cleared = beats_chance and not core and _motion_was_tested(confounds)
+        start = "No sign of either, but it may reflect" if cleared else "It may reflect"
+        return Verdict(tone, f"{start} {_listed(list(doubts))}", paragraphs)
+    if not beats_chance:
+        is_judged = _auc_interval(run.evaluation) is not None
+        heading = "There is no accuracy to explain" if is_judged else "Unknown without diagnoses"
+        return Verdict("caution", heading, paragraphs)
+    if not _motion_was_tested(confounds):
+        return Verdict("caution", "Not ruled out: too little is known of motion", paragraphs)
+    return Verdict("good", "No sign that either does", paragraphs)
 
 
-def _covariate_doubt(name: str, figures: CovariateFigures) -> str | None:
-    own, model, adjusted = figures["auc"], figures["model_auc"], figures["adjusted_auc"]
-    if _explained_away(figures):
+def _motion_was_tested(confounds: Confounds) -> bool:
+    """It takes measured displacement, for most of the labelled subjects."""
+    figures = confounds.covariates.get(MOTION)
+    return bool(figures and figures["subjects"] >= max(FEW_SUBJECTS, figures["missing"]))
+
+
+def _scanners_compared(run: Run) -> str:
+    if len(run.summary.scanners) > 1:
+        return "Each subject is compared only with those of the same scanner."
+    return "The scans were taken as one scanner's."
+
+
+def _others(confounds: Confounds, doubts: dict[str, str]) -> str:
+    others = [name for name in confounds.covariates if name not in (MOTION, SCANNER)]
+    if not others:
         return (
-            f"With {name} regressed out, the AUC is {adjusted:.2f} and no longer clearly above "
-            f"chance. The model may be measuring {name}."
+            "No other confound was checked. Age or sex can predict a diagnosis by themselves, "
+            "which site-client evaluate --covariates tests for."
         )
-    if own is None or model is None or (alone := max(own, 1 - own)) <= model - SLIGHT:
-        return None
-    return (
-        f"{name} alone, with no model, tells the classes apart about as well or better (AUC "
-        f"{alone:.2f}). With it regressed out, the model's AUC is {adjusted:.2f}."
-    )
+    quiet = [name for name in others if name not in doubts]
+    return f"Also checked: {_listed(quiet)}." if quiet else ""
 
 
-def _explained_away(figures: Adjusted) -> bool:
-    """A covariate that few subjects have widens the interval by itself, so a drop is needed too."""
-    before, after = figures["model_auc"], figures["adjusted_auc"]
-    interval = figures["adjusted_auc_interval"]
-    if before is None or after is None or interval is None:
-        return False
-    return before - after >= SLIGHT and interval[0] <= CHANCE
+def _listed(names: list[str]) -> str:
+    return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))

@@ -1,5 +1,7 @@
 """Render a template that extends `page.html`. Every value is escaped, so users' text stays text."""
 
+import base64
+import hashlib
 import math
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -29,9 +31,14 @@ def render(template: Path, /, **values: object) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(percent=percent, decimal=decimal, span=span, count=count, zip=zip)
-    environment.filters.update(signed="{:+z.2f}".format)
+    environment.filters.update(signed="{:+z.2f}".format, sha256=_sha256)
     environment.globals.update(version=version("fedbold"), written_at=datetime.now(UTC))
     return environment.get_template(template.name).render(values)
+
+
+def _sha256(script: str) -> str:
+    """The digest by which the content policy allows a page's own script, and no other."""
+    return base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
 
 
 def percent(fraction: float | None, digits: int = 0) -> str:

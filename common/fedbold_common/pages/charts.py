@@ -101,9 +101,9 @@ class Plot:
         self._stroke(x, y, stroke=colour, stroke_width=width)
         self._legend[label] = colour, "dot"
 
-    def guide(self, x: ArrayLike, y: ArrayLike) -> None:
+    def guide(self, x: ArrayLike, y: ArrayLike, colour: str = DEFERRED) -> None:
         """A dashed reference line, such as chance."""
-        self._stroke(x, y, stroke=DEFERRED, stroke_dasharray="4 3")
+        self._stroke(x, y, stroke=colour, stroke_dasharray="4 3")
 
     def bars(
         self, edges: np.ndarray, low: np.ndarray, high: np.ndarray, colour: str, label: str
