@@ -23,6 +23,7 @@ PARTS = {
     "growth": "processes:time_growth",
     "compare": "processes:time_compare_growth",
     "extract": "extraction:time_extraction",
+    "report": "report:time_report",
     "sharing": "sharing:time_sharing",
     "epochs": "epochs:time_epochs",
     "sparse": "epochs:time_sparse_epochs",
