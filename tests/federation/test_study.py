@@ -205,7 +205,9 @@ def test_a_coordinator_cannot_stretch_a_stage(direct_hub, parties, small_atlas):
     assert refusal("A") is None
     assert refusal("D") == refusal("A", turn=2) == refusal("A", turn=9) == Refusal.BAD_REQUEST
     # A card that claims less noise would leave training more of the budget than was approved.
-    for card in ({"privacy": privacy_terms(0.1, 1e-5, 1)}, {"public_data": True}):
+    # Invented ancestors would ask whether the site's scans were in them.
+    forged = [{"privacy": privacy_terms(0.1, 1e-5, 1)}, {"public_data": True}]
+    for card in (*forged, {"ancestors": encoder.ancestry}, {"kind": "source"}):
         cheaper = Model(encoder.card.revised(**card), encoder.weights)
         hand_on(registry, cheaper)
         assert refusal("A", parent=cheaper.sha256) == Refusal.PARENT

@@ -80,6 +80,11 @@ class Turn:
         # Else a card that claimed less noise would leave this stage more than was approved.
         if parent.card.privacy != self.follows.task.privacy or parent.card.public_data:
             raise FedboldError(f"{self.parent_name} lacks the privacy terms of the plan's stage.")
+        # No operator approved this card. A site compares a parent's ancestors with its own scans,
+        # so invented ones would be a question about those.
+        invented = parent.card.ancestors and self.follows.task.takes is None
+        if invented or parent.card.kind != self.follows.task.makes:
+            raise FedboldError(f"{self.parent_name} is not what the plan's stage makes.")
         reference = ModelReference(name=str(self.parent_name), sha256=parent.sha256)
         return self.task.model_copy(update={"parent": reference})
 
