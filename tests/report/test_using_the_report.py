@@ -188,6 +188,16 @@ def test_paper_gets_one_subject_or_a_summary_with_no_ids(run, page):
     assert len(re.findall(rb"/Type /Page\b", page.pdf())) == 1
 
 
+@pytest.mark.parametrize("others", [(), (Exclusion("sub-0059998", "It is empty."),)])
+def test_a_lone_subject_is_shown_at_once_and_printed_with_nobody_else(
+    make_run, open_report, others
+):
+    run = make_run(size=1, kind="predict", card=AUTISM, exclusions=others)
+    page = open_report(write_run_report(run.folder))
+    assert page.inner_text(".subject h3") == "sub-0050000: negative for “autism”"
+    assert printed_ids(page) == (set() if others else {"sub-0050000"})
+
+
 def test_the_page_reads_and_prints_without_its_script(run, browser):
     with browser.new_context(offline=True, java_script_enabled=False) as context:
         page = context.new_page()

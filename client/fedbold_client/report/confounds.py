@@ -156,9 +156,12 @@ def _rival(name: str, figures: CovariateFigures) -> str:
         )
     if own is None or model is None or (alone := max(own, 1 - own)) <= model - SLIGHT:
         return ""
+    figure = f"{own:.2f}" + (
+        f", which is as far from chance as {alone:.2f}" if own < CHANCE else ""
+    )
     return (
         f"With no model, {name} alone tells the classes apart about as well or better (AUC "
-        f"{alone:.2f}). With it regressed out, the model's AUC is {adjusted:.2f}."
+        f"{figure}). With it regressed out, the model's AUC is {adjusted:.2f}."
     )
 
 
