@@ -102,3 +102,19 @@ def test_class_names_make_a_copy_that_names_its_original(registry, make_model, t
     assert "positive class first" in publish(named, "swapped", "control,autism")
     assert "no classes" in publish(make_model(kind="encoder", classes=None), "e", "autism,control")
     assert named.sha256 in registry.withdraw("asd")
+
+
+def test_a_withdrawal_reaches_what_was_made_from_an_unpublished_original(
+    registry, folder_site, make_model
+):
+    """A site continues from its own file, of which the registry has only a copy."""
+    original = make_model(2.0)
+    child, unpublished = (
+        make_model(value, parent=original.sha256, ancestors=original.ancestry)
+        for value in (3.0, 4.0)
+    )
+    registry.publish(original.copy_with(population="Adults"), "first")
+    registry.publish(child, "child")
+    assert child.sha256 in registry.withdraw("first")
+    with pytest.raises(errors.WithdrawnError):
+        folder_site.require_not_withdrawn(unpublished)

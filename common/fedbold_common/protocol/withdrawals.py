@@ -25,8 +25,9 @@ def withdrawal_reaching(withdrawn: Mapping[str, Withdrawal], model: Model) -> Wi
         return None
     if found := withdrawal_of_any(withdrawn, [model.sha256, *sorted(model.card.lineage)]):
         return found
-    weights = model.weights_sha256
-    if found := next((each for each in withdrawn.values() if each.weights == weights), None):
+    # An ancestor may be a file of which the registry only ever had a copy.
+    weights = {each.weights_sha256 for each in model.ancestry} - {None}
+    if found := next((each for each in withdrawn.values() if each.weights in weights), None):
         return found
     if any(each.weights is None for each in withdrawn.values()):
         return withdrawal_of_any(withdrawn, _originals_of_validated_copy(model))
