@@ -11,14 +11,17 @@ from fedbold_common.encoders.lookup import encoder_of
 from fedbold_common.encoders.memo import remember_features
 from fedbold_common.errors import FedboldError
 from fedbold_common.evaluation.metrics import auc
+from fedbold_common.job import run_here
 from fedbold_common.learning.adaptation import adapt
 from fedbold_common.learning.prediction import predict_unadapted
 from fedbold_common.learning.private_head import detail_share
 from fedbold_common.learning.training import TrainingOptions, train, train_together
+from fedbold_common.learning.validation import EvaluateJob
 from fedbold_common.models.card import Contributor
 from fedbold_common.models.class_names import with_class_names
 from fedbold_common.models.model_file import Model
 from fedbold_common.privacy import mechanism
+from fedbold_common.privacy.accounting import privacy_terms
 
 
 def accuracy(model, target):
@@ -132,3 +135,19 @@ def test_in_python_the_patients_must_be_named_before_a_model_is_continued(site, 
         fedbold.SourceFreeClassifier(pretrained=parent).fit(X, y)
     card = fedbold.SourceFreeClassifier(pretrained=parent, positive=1).fit(X, y).model_.card
     assert (len(card.steps), card.privacy.epsilon) == (2, 4)
+
+
+@pytest.mark.parametrize("waiver", [{}, {"public": True}])
+def test_private_validation_of_a_public_parent_leaves_no_trace_in_its_child(
+    site, public, waiver, monkeypatch
+):
+    """The child's epsilon does not count that validation, and a public child has none."""
+    job = EvaluateJob(public, Contributor(name="X"), privacy_terms(8, 1e-5))
+    validated = run_here(job, [site("X", 100)])
+    assert validated.card.evidence.separation != public.card.evidence.separation
+    monkeypatch.setattr(mechanism, "gaussian_noise", lambda shape, _: np.zeros(shape))
+    first, second = (
+        train(site("small", 30), TrainingOptions(parent=parent, **waiver)).card
+        for parent in (public, validated)
+    )
+    assert first == second.revised(parent=first.parent, ancestors=first.ancestors)

@@ -123,7 +123,11 @@ def continued_evidence(
 
     The step's gradient shows only what the parent missed, so a small one is no bad sign.
     """
-    earlier = expected_separation(parent.evidence, parent.head_noise, settings)
+    known = parent.evidence
+    if known and parent.privacy is None and parent.validation and parent.validation.privacy:
+        # No epsilon on the new card counts that validation, so the card holds nothing of it.
+        known = known.model_copy(update={"separation": known.at_training})
+    earlier = expected_separation(known, parent.head_noise, settings)
     usual = usual_separation(card.head_noise, settings)
     step = max(card.evidence.separation if card.evidence else 0, min(earlier, usual))
     separation = round((1 - share) * earlier + share * step, 4)
