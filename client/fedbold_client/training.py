@@ -163,6 +163,9 @@ def require_releasable(home: SiteHome, cohort: Cohort) -> None:
 
 def require_unseen(home: SiteHome, parent: Model, cohort: Cohort) -> None:
     """Refuse a parent that holds a "public" model which this home made from these scans."""
+    if not home.ledger.unnoised_releases():
+        # Else a card that called a private release public would ask who was in that release.
+        return
     for each in parent.ancestry:
         if not each.public_data:
             continue
