@@ -1,7 +1,9 @@
 """What the three programs share: options, output and the handling of users' mistakes."""
 
+import atexit
 import errno
 import functools
+import gc
 import inspect
 import json
 import logging
@@ -153,6 +155,8 @@ def run(app: typer.Typer) -> None:
     notes = logging.getLogger("fedbold")
     notes.setLevel(logging.INFO)
     notes.addHandler(_Teller())
+    # Python's last collection of garbage would add a fifth to a short command.
+    atexit.register(gc.freeze)
     try:
         app()
     except MemoryError:

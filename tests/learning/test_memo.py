@@ -1,5 +1,6 @@
-"""A guard's verdict is reused only for the very subjects and labels that it was about."""
+"""What is kept for reuse is reused only where it holds, and what is done with is let go."""
 
+import gc
 from dataclasses import replace
 
 import pytest
@@ -7,6 +8,8 @@ import pytest
 from fedbold_common.encoders.memo import remember_features
 from fedbold_common.errors import FedboldError
 from fedbold_common.learning import confounding, guards
+from fedbold_common.learning.adaptation import adapt
+from fedbold_common.learning.adaptation.step import Target
 from fedbold_scenarios.synthetic import SyntheticSite, simulate
 
 
@@ -28,3 +31,15 @@ def test_a_verdict_is_not_carried_over_to_other_subjects_or_labels(small_atlas, 
     for _ in range(2):
         with pytest.raises(FedboldError, match=last.id):
             guards.require_different_people({"site": twice})
+
+
+def test_adapting_frees_its_features_without_the_garbage_collector(source_model, site):
+    cohort = site("target", 12).cohort
+    gc.collect()
+    gc.disable()
+    try:
+        adapt(source_model, cohort)
+        left = [each for each in gc.get_objects() if type(each) is Target]
+    finally:
+        gc.enable()
+    assert not [each for each in left if {*each.cohort.subjects} & {*cohort.subjects}]

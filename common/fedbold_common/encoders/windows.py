@@ -16,7 +16,7 @@ from fedbold_common.encoders.memo import kept
 from fedbold_common.resources import require_memory
 
 Measure = Callable[[Sequence[Subject]], np.ndarray]
-"""From some scans to an array of shape (..., scans, values), each row from its scan alone."""
+"""From some scans to a new array of shape (..., scans, values), each row from its scan alone."""
 
 _MAX_UNUSED = 0.1
 """Of a window's length. Fewer time points than that get no further window."""
@@ -82,8 +82,12 @@ def measure_halves(
         if means is None or differences is None:
             means = _room_for(subjects, first)
             differences = np.empty(means.shape[-2:], np.float16)
-        means[..., rows, :] = mean = (first + second) / 2
-        differences[rows] = (first - mean).reshape(-1, *mean.shape[-2:]).mean(axis=0)
+        # In place, and let go before the next chunk, as a large atlas has its peak of memory here.
+        mean = np.add(first, second, out=means[..., rows, :])
+        mean /= 2
+        first -= mean
+        differences[rows] = first.mean(axis=tuple(range(first.ndim - 2)))
+        del both, first, second
     assert means is not None
     assert differences is not None
     return means, differences

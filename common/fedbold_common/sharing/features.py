@@ -8,6 +8,7 @@ from fedbold_common import connectivity
 from fedbold_common.connectivity import spectral, to_edges, to_matrices, unit
 from fedbold_common.data.atlases.known import known_by_name
 from fedbold_common.data.cohort import Atlas, Cohort
+from fedbold_common.resources import in_threads
 
 SHRINKAGE = 0.5
 
@@ -74,9 +75,12 @@ def tangent_edges(edges: np.ndarray) -> np.ndarray:
 
     whitener = spectral(shrunk(edges.mean(axis=0)), lambda values: values.clip(1e-6) ** -0.5)
     tangent = np.empty_like(edges)
-    for row, pearson in zip(tangent, edges, strict=True):
-        whitened = whitener @ shrunk(pearson) @ whitener
-        row[:] = to_edges(spectral(whitened, lambda values: np.log(values.clip(1e-6))))
+
+    def fill(row: int) -> None:
+        whitened = whitener @ shrunk(edges[row]) @ whitener
+        tangent[row] = to_edges(spectral(whitened, lambda values: np.log(values.clip(1e-6))))
+
+    in_threads(fill, range(len(edges)))
     tangent -= tangent.mean(axis=0)
     for row in tangent:
         row[:] = unit(row)

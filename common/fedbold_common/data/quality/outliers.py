@@ -32,7 +32,10 @@ class OutlierRule:
     @staticmethod
     def fit(subjects: Sequence[Subject]) -> tuple["OutlierRule", np.ndarray]:
         """The rule, and which of these subjects it finds unusual."""
-        return deepcopy(_fit(tuple(map(weakref.ref, subjects))))
+        # In an order of their own, so that the answer is cached for any order that they come in.
+        order = sorted(range(len(subjects)), key=lambda at: subjects[at].runs[0][0].tobytes())
+        rule, unusual = _fit(tuple(weakref.ref(subjects[at]) for at in order))
+        return deepcopy(rule), unusual[np.argsort(order)]
 
     def unusual(self, subjects: Sequence[Subject]) -> np.ndarray:
         def measure(subject: Subject) -> tuple[float, float]:

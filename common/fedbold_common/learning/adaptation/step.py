@@ -217,6 +217,8 @@ class Batch:
                 shares = ((each * heads).mean(0) for each in self.branches.swapaxes(0, 1))
                 self.head_shares = np.array([np.bincount(pair, each) for each in shares])
             features, self._branches, self._by_branch = self.features, None, logits
+            # A correction may refer to this batch, whose memory would then outlive its use.
+            self._corrections.clear()
             self._features = features.astype(np.float32, copy=False)
         return self._by_branch
 
