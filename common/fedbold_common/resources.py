@@ -51,12 +51,6 @@ def reuse_freed_memory() -> None:
         glibc.mallopt(mmap_threshold, 2**25)
 
 
-def return_freed_memory() -> None:
-    """Hand back the gaps between small blocks, which a large array cannot use."""
-    if glibc := _glibc():
-        glibc.malloc_trim(0)
-
-
 @cache
 def _glibc() -> ctypes.CDLL | None:
     return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None

@@ -155,12 +155,11 @@ def test_written_out_gradients_equal_autograds(seed, branches, subjects):
     np.testing.assert_allclose(shot_gradient(values[0], labels), expected, atol=1e-9)
 
 
-@pytest.mark.parametrize("encoder", ["connectome", "graph"])
-def test_half_precision_for_a_large_cohort_changes_no_answer(site, sources, encoder, monkeypatch):
-    source, cohort = with_noise(sources[encoder], 1, 0), site("target", 12, time_points=80).cohort
-    full = adapt(source, cohort, AdaptOptions(epochs=1)).predictions
-    monkeypatch.setattr("fedbold_common.learning.adaptation.step._MAX_IN_FULL_PRECISION", 0)
-    half = adapt(source, cohort, AdaptOptions(epochs=1)).predictions
-    assert half.score == pytest.approx(full.score, abs=5e-3)
-    assert half.features.dtype == np.float32
-    assert not np.array_equal(half.features, full.features)
+def test_features_take_the_branches_memory_unless_a_step_still_holds_them(site, source_model):
+    encoder, cohort = encoder_of(source_model.card, "cpu"), site("target", 6).cohort
+    free, held = (Batch(encoder, source_model.weights, cohort) for _ in range(2))
+    place, view = id(free.branches), held.branches[1]
+    mean, before = held.branches.mean(axis=0), view.copy()
+    assert id(free.final_features) == place
+    np.testing.assert_array_equal([free.final_features, held.final_features], [mean, mean])
+    np.testing.assert_array_equal(view, before)

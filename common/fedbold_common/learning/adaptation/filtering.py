@@ -32,14 +32,14 @@ class Filter(Step):
         if not (power or gain):
             return
 
-        features = target.features
         source = weight = target.weights[HEAD_WEIGHT].astype(np.float32)
         if power:
             weight = _filtered(weight[None], _covariance_power(target, power))[0]
         if gain:
-            weight = weight + gain * _along_strong_directions(weight, features, settings)
+            weight = weight + gain * _along_strong_directions(weight, target.features, settings)
         heads = np.stack([source, weight], axis=1)
-        before, after = np.vstack([features[rows] @ heads for rows in chunks(features.shape)]).T
+        some = chunks((len(target.cohort), len(source)))
+        before, after = np.vstack([target.features_of(rows) @ heads for rows in some]).T
         scale = (before.std() + 1e-12) / (after.std() + 1e-12)
         bias = target.weights[HEAD_BIAS] + before.mean() - scale * after.mean()
         target.weights |= {HEAD_WEIGHT: weight * scale, HEAD_BIAS: bias.astype(np.float32)}
@@ -55,7 +55,7 @@ def _along_strong_directions(
 
     The excess is over the mean variance, which is what noise alone would give.
     """
-    centred = features - features.mean(0, np.float32)
+    centred = features - features.mean(0)
     variances, scores = np.linalg.eigh((centred @ centred.T).astype(float))
     variances = variances.clip(min=1e-12)
     excess = variances / (variances.sum() / (len(centred) - 1)) - 1
@@ -149,9 +149,9 @@ def _covariance_power(target: Target, power: float) -> Arrays:
 
     It is empty, and `_filtered` changes nothing, for features with no such axes.
     """
-    encoder, features = target.encoder, target.features
+    encoder = target.encoder
     if encoder.features_are_edges:
-        covariance = target.once("covariance", lambda: _edge_covariance(features, encoder.regions))
+        covariance = target.once("covariance", lambda: _edge_covariance(target))
         floor = cast(ConnectomeSettings, encoder.settings).least_eigenvalue
         return {"whitener": spectral(covariance, lambda values: values.clip(floor) ** power)}
     if not encoder.features_are_regions:
@@ -161,18 +161,20 @@ def _covariance_power(target: Target, power: float) -> Arrays:
         values = values.clip(min=1e-12)
         return (values / values.mean()) ** power
 
-    rows = (features - features.mean(0, np.float32)).reshape(len(features), encoder.regions, -1)
+    features = target.features
+    rows = (features - features.mean(0)).reshape(len(features), encoder.regions, -1)
     return {
         name: spectral(np.tensordot(rows, rows, (axes, axes)).astype(float), to_power).astype("f4")
         for name, axes in {"regions": [0, 2], "channels": [0, 1]}.items()
     }
 
 
-def _edge_covariance(features: np.ndarray, regions: int) -> np.ndarray:
+def _edge_covariance(target: Target) -> np.ndarray:
     """Which regions vary together in their connections. Its eigenvalues average one."""
+    regions = target.encoder.regions
     covariance = np.zeros((regions, regions), np.float32)
-    for rows in chunks((len(features), regions**2)):
-        profiles = to_matrices(features[rows].astype(np.float32)).reshape(-1, regions)
+    for rows in chunks((len(target.cohort), regions**2)):
+        profiles = to_matrices(target.features_of(rows)).reshape(-1, regions)
         covariance += profiles.T @ profiles
     return covariance * (regions / max(covariance.trace(), 1e-12))
 

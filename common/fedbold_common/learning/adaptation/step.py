@@ -23,11 +23,10 @@ from fedbold_common.learning.adaptation.networks import network_pairs
 from fedbold_common.learning.adaptation.options import AdaptOptions, SiteKnowledge
 from fedbold_common.models.card import Evidence
 from fedbold_common.progress import Progress, silent
-from fedbold_common.resources import in_threads, return_freed_memory
+from fedbold_common.resources import in_threads
 
 LARGE_CHUNK = 2**24
 """The values in a chunk, for work that has a cost for each chunk, once the branches are freed."""
-_MAX_IN_FULL_PRECISION = 2**25
 
 Correction = Callable[[np.ndarray], None]
 """A change, in place, to features of shape (branches, subjects, features)."""
@@ -167,22 +166,17 @@ class Batch:
 
     @property
     def features(self) -> np.ndarray:
-        """The mean of the branches, of shape (subjects, features).
-
-        While very large branches are held beside it, it has half precision.
-        """
+        """The mean of the branches, of shape (subjects, features)."""
         if self._features is None:
-            branches = self.branches
-            return_freed_memory()
-            dtype = np.float16 if branches[0].size > _MAX_IN_FULL_PRECISION else np.float32
-            self._features = features = np.empty(branches.shape[1:], dtype)
-
-            def fill(rows: slice) -> None:
-                mean = branches[:, rows].mean(0)
-                features[rows] = unit(mean) if self.unit_length else mean
-
-            in_threads(fill, chunks(features.shape))
+            self._features = self.features_of(slice(None))
         return self._features
+
+    def features_of(self, rows: slice) -> np.ndarray:
+        """Some rows of `features`. A large atlas has no room for them all beside the branches."""
+        if self._features is not None:
+            return self._features[rows]
+        mean = self.branches[:, rows].mean(0)
+        return unit(mean) if self.unit_length else mean
 
     def correct(self, correction: Correction) -> None:
         """Change the branches' features: now, and whenever they are computed again."""
@@ -216,15 +210,14 @@ class Batch:
                 pair = network_pairs(self.networks)[1]
                 shares = ((each * heads).mean(0) for each in self.branches.swapaxes(0, 1))
                 self.head_shares = np.array([np.bincount(pair, each) for each in shares])
-            features, self._branches, self._by_branch = self.features, None, logits
+            self._features, self._by_branch = self._merged_branches(), logits
             # A correction may refer to this batch, whose memory would then outlive its use.
             self._corrections.clear()
-            self._features = features.astype(np.float32, copy=False)
         return self._by_branch
 
     @property
     def final_features(self) -> np.ndarray:
-        """The features at full precision. Like `by_branch`, reading them makes them final."""
+        """The features. Like `by_branch`, reading them makes them final."""
         _ = self.by_branch
         return self.features
 
@@ -253,6 +246,21 @@ class Batch:
         heads = self.encoder.branch_heads(self.weights)[0] if self.heads is None else self.heads
         differences = self.half_differences[rows] * self.feature_scales[rows]
         return differences * (heads.mean(axis=0) + added_weights)
+
+    def _merged_branches(self) -> np.ndarray:
+        """Write the features over the first branch, and give back the others' memory."""
+        branches = self.branches
+
+        def fill(rows: slice) -> None:
+            self.branches[0, rows] = self.features_of(rows)
+
+        in_threads(fill, chunks(branches.shape[1:]))
+        self._branches = None
+        try:
+            branches.resize(branches.shape[1:])
+        except ValueError:  # Something else, such as a plug-in, still refers to them.
+            return branches[0].copy()
+        return branches
 
     def _require_open_features(self) -> None:
         if self._by_branch is not None:
