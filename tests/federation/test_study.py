@@ -27,13 +27,13 @@ from fedbold_server.federation.planning import Roles, plan_study
 from fedbold_server.federation.publishing import hand_on
 
 
-def study_of(atlas, roles, epsilon=2, validation_epsilon=None, parent=None):
+def study_of(atlas, roles, epsilon=2, validation_epsilon=None, parent=None, colluding=1):
     training = TrainTask(
         encoder="connectome",
         atlas=atlas,
         classes=Classes(positive="autism", negative="control"),
         parent=parent,
-        privacy=privacy_terms(epsilon, 1e-5, 1),
+        privacy=privacy_terms(epsilon, 1e-5, colluding),
     )
     return plan_study("asd", roles, training, privacy_terms(validation_epsilon or epsilon, 1e-5))
 
@@ -265,3 +265,21 @@ def test_stages_out_of_order_cannot_be_planned(parties, small_atlas, order):
     stages = study_of(small_atlas, Roles.among("ABC"))
     with pytest.raises(FedboldError, match="starts from the one before"):
         new_plan([stages[index] for index in order], [parties[name].peer for name in "ABC"])
+
+
+@pytest.mark.parametrize("is_replanned", [False, True])
+def test_a_study_validates_a_model_whose_parent_holds_against_fewer_sites(
+    direct_hub, small_atlas, is_replanned
+):
+    pretraining = pretraining_task("connectome", small_atlas)
+    encoder = direct_hub.carry_out(direct_hub.open(pretraining, list("ABC"), "encoder"))
+    parent = ModelReference(name="encoder", sha256=encoder.sha256, privacy=encoder.card.privacy)
+    run = direct_hub.open(study_of(small_atlas, Roles.among("ABCD"), parent=parent, colluding=2))
+    if is_replanned:
+        direct_hub.stop_at = len(direct_hub.asked) + 1 + run.status().rounds + 1
+        with pytest.raises(RunStoppedError, match="validation at D"):
+            direct_hub.carry_out(run)
+        run = direct_hub.approved(launch.replan(direct_hub.home, run))
+    card = direct_hub.carry_out(run).card
+    assert [each.name for each in card.validation.sites] == ["D"]
+    assert card.privacy.colluding_sites == 1

@@ -78,7 +78,12 @@ class Turn:
         if not (self.follows and parent):
             return self.task
         # Else a card that claimed less noise would leave this stage more than was approved.
-        if parent.card.privacy != self.follows.task.privacy or parent.card.public_data:
+        # Its colluding sites can be fewer than the plan's, where its own parent's were.
+        claimed, approved = (
+            terms and (terms.epsilon, terms.delta)
+            for terms in (parent.card.privacy, self.follows.task.privacy)
+        )
+        if claimed != approved or parent.card.public_data:
             raise FedboldError(f"{self.parent_name} lacks the privacy terms of the plan's stage.")
         # No operator approved this card. A site compares a parent's ancestors with its own scans,
         # so invented ones would be a question about those.

@@ -214,11 +214,12 @@ def _unfinished_stages(home: CoordinatorHome, run: FederatedRun) -> list[Stage]:
     """The first of them names the model that it starts from, which is published for that."""
     turns = run.plan.turns
     turn = turns[min(run.position().turn, len(turns) - 1)]
-    task = turn.task_from(Model.load(run.stage_path(turn.follows)) if turn.follows else None)
+    start = Model.load(run.stage_path(turn.follows)) if turn.follows else None
+    task = turn.task_from(start)
     place = run.plan.stages.index(turn.stage)
-    if turn.follows and (parent := task.needs.parent):
+    if start and (parent := task.needs.parent):
         version = publishing.publish_replaced(home.registry, run, run.plan.stages[:place])
-        named = {"name": version, "privacy": turn.follows.task.privacy}
+        named = {"name": version, "privacy": start.card.privacy}
         task = task.model_copy(update={"parent": parent.model_copy(update=named)})
     if isinstance(task, PretrainTask) and run.plan.release != RELEASE:
         task = _with_todays_settings(task)
