@@ -10,7 +10,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import ClassVar, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, JsonValue, model_validator
@@ -49,10 +49,11 @@ class NetworkSettings(EncoderSettings):
 
     constants = EncoderSettings.constants | {"window", "weakest_network_weight"}
 
-    window: int = Field(default=60, ge=0, le=10_000)
+    window: Literal[0, 60] = 60
     """The time points in each window of a source's scan, or 0 for the whole scan.
 
     It is fixed, as a length that followed the cohort would let one subject move the others' terms.
+    A card that could choose it could find, by where memory runs out, how long a site's scans are.
     """
     networks: int = Field(default=0, ge=0, le=128)
     components: int = Field(default=0, ge=0, le=128)
