@@ -85,7 +85,9 @@ def destination_options(
     name: Annotated[
         str | None, typer.Option(help="Sign it into the coordinator's registry under this name.")
     ] = None,
-    home: Annotated[Path | None, typer.Option(help="The coordinator's home folder.")] = None,
+    home: Annotated[
+        Path | None, typer.Option(envvar="FEDBOLD_HOME", help="The coordinator's home folder.")
+    ] = None,
 ) -> Destination:
     return Destination(out, name, home)
 
