@@ -1,9 +1,9 @@
 site_name: fedbold
 site_description: Carry a resting-state fMRI classifier between hospitals while every scan stays at its site
-# The built pages open from a folder, with no server.
+# The built pages open from a folder. Only their search needs `mkdocs serve`.
 use_directory_urls: false
 exclude_docs: |
-  hooks.py
+  *.py
   __pycache__/
 
 strict: true
@@ -43,9 +43,11 @@ nav:
 
 theme:
   name: mkdocs
-  color_mode: auto
+  navigation_depth: 3
   # The highlighter would come from another host.
   highlightjs: false
+
+extra_css: [reference/style.css]
 
 hooks: [docs/hooks.py]
 
@@ -67,3 +69,4 @@ plugins:
             show_source: false
             show_if_no_docstring: true
             show_bases: false
+            show_labels: false

@@ -18,8 +18,13 @@ import numpy as np
 import pytest
 
 import fedbold
+from fedbold_client.home.policy import Policy, PolicyFile
 from fedbold_common.data.atlases import known_atlas
 from fedbold_common.data.cohort import Atlas
+from fedbold_common.data.labels import label_cohort
+from fedbold_common.data.options import LabelOptions
+from fedbold_common.data.scans import read_cohort
+from fedbold_common.job import run_here
 from fedbold_scenarios.studies.study import load_study
 from fedbold_scenarios.synthetic import SyntheticSite, write_sites
 
@@ -35,6 +40,11 @@ RUN_HERE = {
     "extracting.md": {"sh"},
     "scenarios.md": {"sh", "toml"},
     "python-api.md": {"python", "toml"},
+    "joining.md": {"sh", "toml"},
+    "deployment.md": {"sh"},
+    "methods.md": {"sh"},
+    "federation.md": {"python"},
+    "differential-privacy.md": {"sh"},
 }
 """The languages of each page whose blocks a test below runs."""
 
@@ -69,6 +79,18 @@ def pin_model(shell, scans):
     shell("coordinator init --home C")
     shell("coordinator publish asd.safetensors --name asd --home C")
     shell('site-client trust C/registry --fingerprint "$(coordinator fingerprint --home C)"')
+
+
+def test_every_block_is_run_or_says_why_not(pages, blocks):
+    for page, found in blocks.items():
+        assert len(re.findall(r"```|~~~", pages[page])) == 2 * len(found), page
+        for block in found:
+            if block.language == "text":
+                assert not re.search(r"^\W*(site-client|coordinator|scenario) ", block.text, re.M)
+            elif block.why_not_run:
+                assert block.language in ("sh", "ini"), f"{page}: {block.text}"
+            else:
+                assert block.language in RUN_HERE.get(page, ()), f"{page}: {block.text}"
 
 
 def test_the_readme_goes_from_nothing_to_a_report_and_on_to_a_consortium(
@@ -211,3 +233,64 @@ def test_the_plugins_work(examples, shell, monkeypatch):
     (study,) = examples("python-api.md", "toml")
     Path("lab.toml").write_text(study + 'tasks = [{ source = "NYU", target = "UM" }]')
     assert "deferred" in shell("scenario run lab.toml --data . --out results")
+
+
+def test_training_at_a_site_and_continuing(examples, follow):
+    write_stand_ins(["scans", "NYU"])
+    first = min(Path("scans").iterdir())
+    first.rename("scans/NYU_0050952_rois_synthetic.1D")
+    table = Path("phenotypes.csv")
+    table.write_text(table.read_text().replace(first.name.split("_")[1], "50952"))
+    assert re.search("Model file .* yes", follow("joining.md")[-1])
+    card = fedbold.Model.load("next.safetensors").card
+    assert len(card.steps) == 2 and card.classes.positive == "autism"
+    (policy,) = examples("joining.md", "toml")
+    assert set(tomllib.loads(policy)) == set(Policy.model_fields) - {"format_version"}
+    Path("policy.toml").write_text(policy)
+    assert PolicyFile(Path("policy.toml")).load() == Policy()
+
+
+def test_publishing_a_file(follow, shell):
+    write_stand_ins(["scans"])
+    shell(f"site-client train scans {LABELS} --out asd.safetensors")
+    assert "epsilon 8" in follow("deployment.md")[-1]
+
+
+def test_a_public_encoder_and_sharing(abide_mirror, examples, shell):
+    encoder, pinning, sharing = (text.replace("\\\n", " ") for text in examples("methods.md", "sh"))
+    shell("coordinator init")
+    shell(encoder)
+    assert "encoder" in shell("coordinator models")
+    write_stand_ins(["NYU", "UM"])
+    for line in pinning.splitlines():
+        shell(line)
+    Path("A/policy.toml").write_text("allow_sharing = true")
+    for line in sharing.splitlines():
+        shell(line)
+    assert len(Path("compared/predictions.csv").read_text().splitlines()) == 1 + 24
+
+
+def test_the_audits(follow, shell):
+    write_stand_ins(["scans"], subjects=48)
+    for place, path in enumerate(sorted(Path("scans").iterdir())):
+        (folder := Path("members" if place % 4 < 2 else "others")).mkdir(exist_ok=True)
+        shutil.copy(path, folder)
+    shell(f"site-client train members {LABELS} --out asd.safetensors")
+    assert ["AUC" in printed for printed in follow("differential-privacy.md")] == [True] * 3
+
+
+def test_a_statistic_of_your_own(examples):
+    write_stand_ins(["NYU"])
+    exec(*examples("federation.md", "python"), names := {})
+    labels = LabelOptions(table=Path("phenotypes.csv"), column="DX_GROUP", positive="1")
+    labelled = label_cohort(read_cohort(Path("NYU")), labels)
+    assert list(run_here(names["ClassSizes"]((), None), [labelled])["sizes"]) == [12, 12]
+
+
+def test_the_architecture_names_only_files_that_exist(pages):
+    root, named = TESTS.parent, re.findall(r"`([\w/.]+(?:\.py|/))`", pages["architecture.md"])
+    assert len(named) > 40
+    for path in named:
+        folders = ("client", "common", "scenarios", "server")
+        found = (each for folder in folders for each in (root / folder).rglob(path))
+        assert (root / path).exists() or any(found), path
