@@ -70,3 +70,4 @@ plugins:
             show_if_no_docstring: true
             show_bases: false
             show_labels: false
+            filters: ["!^_"]
