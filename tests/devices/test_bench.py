@@ -29,6 +29,12 @@ def test_every_command_that_the_bench_times_still_runs(monkeypatch):
     assert {"check", "train", "pretrain", "evaluate", "predict, one scan"} < found.keys()
 
 
+def test_given_scans_get_labels_and_train_the_model_that_they_are_timed_on(site_folders, tmp_path):
+    run = processes._with_real_scans(tmp_path, site_folders / "A")
+    line = "train", "../SOURCE", *processes._LABELS, "--no-privacy", "--out", "m.safetensors"
+    assert "Subjects: 24" in run.run("site-client", *line)[-1]
+
+
 def test_extract_is_set_against_nilearn(monkeypatch):
     for name, value in {"VOXEL_MM": 8, "VOLUMES": 40, "LONG_VOLUMES": 50}.items():
         monkeypatch.setattr(extraction, name, value)

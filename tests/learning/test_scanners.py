@@ -6,7 +6,13 @@ import numpy as np
 import pytest
 
 from fedbold_common.errors import FedboldError
-from fedbold_common.learning.adaptation import AdaptOptions, SiteKnowledge, adapt, scanners
+from fedbold_common.learning.adaptation import (
+    AdaptOptions,
+    SiteKnowledge,
+    adapt,
+    scanners,
+    signatures,
+)
 from fedbold_common.learning.adaptation.signatures import scan_signatures
 from fedbold_common.learning.prediction import predict, predict_unadapted
 
@@ -41,6 +47,16 @@ def pair(site):
 @pytest.fixture(scope="module")
 def together(source_model, pair):
     return adapt(source_model, filed(*pair, folder=lambda name, *_: (name,)), HALF)
+
+
+def test_comparing_folders_measures_a_scan_once_for_each_shorter_length(site, monkeypatch):
+    lengths = {"a": 120, "b": 120, "c": 80, "d": 80, "e": 80}
+    sites = (site(name, 12, time_points=length) for name, length in lengths.items())
+    cohort = filed(*sites, folder=lambda name, *_: (name,))
+    rows, measured, real = scan_signatures(cohort.subjects), [], signatures.thinned
+    monkeypatch.setattr(signatures, "thinned", lambda each: measured.append(each.id) or real(each))
+    assert len(scanners.by_folder(cohort, rows, lambda *_: False)) == 5
+    assert sorted(measured) == sorted(each for each in cohort.ids if each[0] in "ab")
 
 
 def test_two_scanners_get_the_answers_that_they_get_alone(source_model, pair, together):

@@ -36,7 +36,8 @@ def auc(labels: ArrayLike, scores: ArrayLike) -> float:
     positive, values = np.asarray(labels, bool), np.asarray(scores, float)
     if np.isnan(values).any():
         return math.nan
-    cases, controls = values[positive], np.sort(values[~positive])
+    # A search is several times quicker for sorted cases.
+    cases, controls = np.sort(values[positive]), np.sort(values[~positive])
     wins = controls.searchsorted(cases, "left").sum() + controls.searchsorted(cases, "right").sum()
     return _ratio(wins / 2, len(cases) * len(controls))
 

@@ -57,6 +57,9 @@ features = pickle.loads(Path("measure.pickle").read_bytes()).transform(series)
 np.savetxt("nilearn.csv", features @ np.ones(features.shape[1]))
 """
 
+# Its small matrices make BLAS's threads a hindrance, so a user who knows that turns them off.
+_ONE_THREAD = "import os; os.environ['OMP_NUM_THREADS'] = '1'"
+
 _API = """
 import fedbold
 
@@ -127,17 +130,19 @@ def time_commands(options: BenchOptions, folder: Path) -> Iterator[Figure]:
         (
             _adapt(run, "adapt, report included", target, f"run{turn}"),
             run("nilearn's tangent features", _NILEARN, target),
+            run("The same, with one BLAS thread", _ONE_THREAD + _NILEARN, target),
             run("predict, one scan", *one_scan, "--out", f"one{turn}"),
             run("import torch", "import torch"),
         )
         for turn in range(REPEATS)
     ]
-    adapt, nilearn, predict, torch = (
+    adapt, nilearn, tuned, predict, torch = (
         sorted(repeats, key=lambda figure: figure.value)[REPEATS // 2]
         for repeats in zip(*turns, strict=True)
     )
-    yield from (adapt, nilearn, predict, torch)
+    yield from (adapt, nilearn, tuned, predict, torch)
     yield Figure("adapt / the nilearn script", adapt.value / nilearn.value, goal=0.5)
+    yield Figure("adapt / that script with one BLAS thread", adapt.value / tuned.value)
     yield Figure("predict / import torch", predict.value / torch.value, goal=1.6)
     yield run("evaluate", "site-client", "evaluate", "run0", *_LABELS)
 

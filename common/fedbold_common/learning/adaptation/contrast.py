@@ -8,6 +8,7 @@ import numpy as np
 from fedbold_common.data.cohort import Cohort, Subject, standardise
 from fedbold_common.data.quality.pairs import first_visits
 from fedbold_common.data.quality.plausibility import is_brain_like
+from fedbold_common.encoders.memo import kept_together, remembered
 from fedbold_common.learning.adaptation import signatures as compare
 
 BEYOND_PEOPLE = 4.3
@@ -40,11 +41,11 @@ class Contrast:
         """Compare the subjects at two sets of places. `rows` are the cohort's signatures."""
         places = [compare.sample(np.asarray(each)) for each in (first, second)]
         # A second visit would vouch for the first, whatever the groups.
-        places = [each[first_visits(cohort.take(each).subjects)] for each in places]
+        places = [each[_first_visits(cohort.take(each).subjects)] for each in places]
         groups = [cohort.take(each).subjects for each in places]
         length = common_length(*groups)
         ours, theirs = (
-            compare.scan_signatures(cut(group, length)) if length else rows[each]
+            signatures_at(length, group, rows[each])
             for group, each in zip(groups, places, strict=True)
         )
         separation = compare.separation(ours, theirs)
@@ -69,14 +70,22 @@ def common_length(*groups: Sequence[Subject]) -> int | None:
     return min(lengths) if min(lengths) < _SIMILAR_LENGTH * max(lengths) else None
 
 
-def cut(subjects: Sequence[Subject], length: int) -> list[Subject]:
-    """Keep each subject's first time points."""
-    return [
-        replace(each, runs=(standardise(np.concatenate(each.runs)[:length]),))
-        if each.time_points > length
-        else each
-        for each in subjects
-    ]
+def signatures_at(length: int | None, subjects: Sequence[Subject], rows: np.ndarray) -> np.ndarray:
+    """The signatures of the scans' first time points. `rows` are those of the whole scans."""
+
+    def measure(some: Sequence[Subject]) -> np.ndarray:
+        starts = (standardise(np.concatenate(each.runs)[:length]) for each in some)
+        pairs = zip(some, starts, strict=True)
+        return compare.scan_signatures([replace(each, runs=(run,)) for each, run in pairs])
+
+    rows = rows.copy()
+    if longer := [at for at, each in enumerate(subjects) if length and each.time_points > length]:
+        rows[longer] = remembered(("signatures", length), [subjects[at] for at in longer], measure)
+    return rows
+
+
+def _first_visits(subjects: Sequence[Subject]) -> np.ndarray:
+    return kept_together("first visits", subjects, lambda: first_visits(subjects))
 
 
 def _distance(first: np.ndarray, second: np.ndarray) -> float:

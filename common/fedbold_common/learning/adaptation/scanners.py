@@ -10,10 +10,11 @@ from fedbold_common.data.cohort import Cohort, Subject
 from fedbold_common.data.messages import counted, some
 from fedbold_common.data.quality.outliers import OutlierRule
 from fedbold_common.data.quality.pairs import first_visits
+from fedbold_common.encoders.memo import remember_features
 from fedbold_common.errors import FedboldError
 from fedbold_common.evaluation.covariates import cell_key
 from fedbold_common.learning.adaptation import signatures as compare
-from fedbold_common.learning.adaptation.contrast import Contrast, common_length, cut
+from fedbold_common.learning.adaptation.contrast import Contrast, common_length, signatures_at
 from fedbold_common.learning.adaptation.step import Batch, Step, Target
 from fedbold_common.learning.guards import MIN_TO_ADAPT
 
@@ -84,6 +85,8 @@ def as_stated(cohort: Cohort, stated: Mapping[str, str]) -> dict[str, list[int]]
     return members
 
 
+# Each folder is compared with every scanner, and its scans are measured once for each length.
+@remember_features()
 def by_folder(cohort: Cohort, rows: np.ndarray, are_classes: AreClasses) -> dict[str, list[int]]:
     """Largest first, a folder joins the scanner that it cannot be told from, or starts its own."""
     places = _places(cohort.subjects)
@@ -156,7 +159,7 @@ def hidden_split(cohort: Cohort, rows: np.ndarray) -> tuple[Contrast, np.ndarray
         *(cohort.take(np.flatnonzero(each)).subjects for each in (inside, ~inside))
     )
     if length or len(firsts) < len(cohort):
-        alike = compare.scan_signatures(cut(cohort.subjects, length)) if length else rows
+        alike = signatures_at(length, cohort.subjects, rows)
         if (inside := _clear_split(alike[firsts])) is None:
             return None
         inside = compare.nearest_group(alike, [alike[firsts[~inside]], alike[firsts[inside]]]) == 1
