@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from markdown import Markdown
 
 ROOT = Path(__file__).parents[2]
@@ -34,6 +35,13 @@ def test_the_readmes_links_lead_somewhere(pages):
         if anchor:
             page = Markdown(extensions=["toc", "fenced_code"]).convert((ROOT / path).read_text())
             assert f'id="{anchor}"' in page, f"{path}#{anchor}"
+
+
+@pytest.mark.parametrize("folder", ["client", "common", "scenarios", "server"])
+def test_the_source_names_only_pages_that_exist(folder):
+    for path in (*(ROOT / folder).rglob("*.py"), *(ROOT / folder).rglob("*.toml")):
+        for page in re.findall(r"docs/[\w/-]+\.md", path.read_text()):
+            assert (ROOT / page).exists(), f"{path}: {page}"
 
 
 def test_every_name_in_the_reference_can_be_imported(pages):

@@ -1,4 +1,4 @@
-"""JDA with a three-way decision. docs/sharing.md lists how the paper's unclear parts are read."""
+"""JDA with a three-way decision. docs/methods.md lists how the paper's unclear parts are read."""
 
 from statistics import NormalDist
 

@@ -6,7 +6,7 @@ from fedbold_common.encoders.networks import NetworkSettings
 
 
 class ConnectomeSettings(NetworkSettings):
-    """docs/connectome-encoder.md explains each.
+    """docs/methods.md explains each.
 
     Shrinkage concentrates the features in the large networks, which helps a head against privacy
     noise. The target adds no noise, so it shrinks less and keeps more detail.
