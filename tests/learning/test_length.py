@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from fedbold_common.data.cohort import Subject, standardise
 from fedbold_common.encoders.lookup import make_encoder
 from fedbold_common.encoders.windows import common_length, halves_of, windows_of
-from fedbold_common.learning.adaptation import AdaptOptions, adapt
+from fedbold_common.learning.adaptation import AdaptOptions, SiteKnowledge, adapt
 from fedbold_common.learning.adaptation.motion import MotionReadings
 from fedbold_common.learning.prediction import predict
 
@@ -107,3 +107,14 @@ def test_connections_that_differ_only_by_chance_do_not_explain_a_score(site, sou
     answers = adapt(source_model, replace(cohort, subjects=subjects)).predictions
     assert answers.stable.mean() < 0.04
     assert (answers.score_high - answers.score_low).min() > 4
+
+
+def test_only_scans_shorter_than_the_controls_are_shrunk_toward_them(site, source_model):
+    healthy = site("target", 50, time_points=120, effect=0).cohort
+    cohort, later = healthy.take(range(30)), cut(healthy.take(range(30, 50)), range(10), 60)
+    plain = adapt(source_model, cohort)
+    controlled = adapt(source_model, cohort, known=SiteKnowledge(controls=cohort.ids[:20]))
+    unshrunk = predict(plain.model, later).score - plain.predictions.score[:20].mean()
+    shrunk = predict(controlled.model, later).score
+    assert shrunk[10:] == pytest.approx(unshrunk[10:], abs=1e-3)
+    assert 0.8 < np.linalg.norm(shrunk[:10]) / np.linalg.norm(unshrunk[:10]) < 0.98

@@ -28,7 +28,11 @@ from fedbold_common.learning.adaptation.mfe import MFE, SHOT
 from fedbold_common.learning.adaptation.networks import network_pairs
 from fedbold_common.learning.adaptation.options import AdaptOptions
 from fedbold_common.learning.adaptation.recognition import Recognise
-from fedbold_common.learning.adaptation.repeatability import RepeatRange, ViewRange
+from fedbold_common.learning.adaptation.repeatability import (
+    RepeatRange,
+    ShrinkToControls,
+    ViewRange,
+)
 from fedbold_common.learning.adaptation.scanners import FlagUnusual, in_cohort_order
 from fedbold_common.learning.adaptation.step import Batch, Step, Target
 from fedbold_common.learning.guards import require_scans
@@ -52,6 +56,7 @@ STEPS: dict[str, type[Step]] = {
     "residual_confounds": RemoveResidualConfounds,
     "recognise": Recognise,
     "labels": LearnFromLabels,
+    "short_scans": ShrinkToControls,
     # and these give the answers.
     "calibrate": Calibrate,
     "too_short": DeferShort,

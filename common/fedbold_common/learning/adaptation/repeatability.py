@@ -12,11 +12,35 @@ from fedbold_common.learning.adaptation.length import half_difference_noise, rel
 from fedbold_common.learning.adaptation.step import Batch, Step, Target
 
 _Z_90 = 1.645
+_MAX_NOISE_SHARE = 0.5
 _WIDENING, _BETWEEN_SCANS = 1.2, 0.05
 """A score's variance between scans is its variance within one times the first, plus the second.
 
 Both were chosen on the second runs of one site's adults.
 """
+
+
+class ShrinkToControls(Step):
+    """Move the logit of a scan that is shorter than the known controls' toward their mean.
+
+    A noisier score drifts toward the whole cohort's mean, which lies above theirs, and so would
+    pass their threshold more often than is promised. It is shrunk by its share of added noise.
+    """
+
+    def fit(self, target: Target) -> None:
+        if not (target.window and target.is_control.any()):
+            return
+        logits, is_control = target.logits, target.is_control
+        noise = np.square(_half_moves(target)).sum() / max(half_difference_noise(target).sum(), 1)
+        share = min(noise / max(logits.var(), 1e-18), _MAX_NOISE_SHARE)
+        usual = np.median(relative_noise(target)[is_control])
+        self.arrays["controls"] = np.array([logits[is_control].mean(), share, usual])
+
+    def transform(self, batch: Batch) -> None:
+        if "controls" in self.arrays:
+            centre, share, usual = self.arrays["controls"]
+            variance = (1 + share * (relative_noise(batch) - 1)) / (1 + share * (usual - 1))
+            batch.add((batch.logits - centre) * (1 / np.sqrt(variance.clip(min=1)) - 1))
 
 
 class RepeatRange(Step):
