@@ -56,6 +56,6 @@ def test_predictions_keep_their_values_and_types(tmp_path):
 def test_a_folder_that_cannot_fit_is_refused_after_its_first_subject(site_folders, monkeypatch):
     monkeypatch.setattr(resources, "free_memory", lambda: 10**9)
     read = []
-    with pytest.raises(FedboldError, match=r"24 subjects .* 11\.5 GB of memory, and 1\.0 GB"):
+    with pytest.raises(FedboldError, match=r"24 subjects .* 11\.7 GB of memory, and 1\.0 GB"):
         read_cohort(site_folders / "A", progress=lambda *done: read.append(done), edge_copies=10**6)
     assert not read

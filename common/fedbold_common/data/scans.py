@@ -37,6 +37,8 @@ from fedbold_common.resources import reading_ahead, require_memory
 
 _DEFAULTS = ScanOptions()
 _MAX_ERRORS_SHOWN = 10
+_MAX_WORKSPACE = 160_000_000
+"""In bytes. The stages work on chunks of subjects, beside the arrays that they hold."""
 _FIRST_VISIT = re.compile(r"pre|before|base|bl$|screen", re.IGNORECASE)
 
 
@@ -182,7 +184,8 @@ def _read_subjects(
             if runs and not values:
                 a_subject = sum(map(np.size, runs)) + edge_copies * math.comb(runs[0].shape[1], 2)
                 job = f"Working on the {len(ids):,} subjects in {path}"
-                require_memory(4 * len(ids) * a_subject, job)
+                held = 4 * len(ids) * a_subject
+                require_memory(held + min(held, _MAX_WORKSPACE), job)
             values += sum(map(np.size, runs))
             with about(path):
                 limits.require_within(
