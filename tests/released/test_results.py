@@ -13,17 +13,21 @@ from fedbold_client.report import write_run_report
 from fedbold_common.encoders import windows
 from fedbold_common.encoders.connectome.settings import ConnectomeSettings
 from fedbold_common.encoders.released import RELEASED_SETTINGS
-from fedbold_common.learning import adaptation
+from fedbold_common.learning import adaptation, training
 from fedbold_common.learning.adaptation import length
 from fedbold_common.models.model_file import Model
 
 ADAPT_AS_RELEASED = {"0.1.0": "--prevalence 0.5 --adjust none", "0.2.0": ""}
 """The options under which today's `adapt` does what the release did by default."""
-STUDY_AS_RELEASED = "adjust = []\n" + "".join(
-    f"settings.{name} = {json.dumps(value)}\n"
-    for name, value in RELEASED_SETTINGS["connectome"].items()
-)
-"""The same for release 0.1.0 and a study's source-free methods, as keys of its `[defaults]`."""
+STUDY_AS_RELEASED = {
+    "0.1.0": "adjust = []\n"
+    + "".join(
+        f"settings.{name} = {json.dumps(value)}\n"
+        for name, value in RELEASED_SETTINGS["connectome"].items()
+    ),
+    "0.2.0": "settings.window = 0",
+}
+"""The same for a study's source-free methods, as keys of its `[defaults]`."""
 
 LABELS = "--labels scans/phenotypes.csv --label-column DX_GROUP --positive 1"
 SOURCE_MODELS = [
@@ -168,11 +172,11 @@ def test_a_bundle_opens_and_compares_alike(run, release):
 def test_a_study_runs_again_in_its_folder_and_loses_nothing(run, stored, release, monkeypatch):
     before = {name: rows(f"study/{name}") for name in ("results.csv", "predictions.csv")}
     earlier = (stored / "study/results.csv").read_bytes()
-    if release == "0.1.0":
-        # Its models scaled their views, which a user can no longer ask of a new model.
-        monkeypatch.setattr(ConnectomeSettings, "constants", frozenset())
-        with (stored / "study.toml").open("a") as study:
-            study.write(f"[defaults]\n{STUDY_AS_RELEASED}\n")
+    # The releases trained from no mean, and with constants that a user cannot ask of a new model.
+    monkeypatch.setattr(training, "centre_of", lambda edges, _: np.zeros_like(edges[0]))
+    monkeypatch.setattr(ConnectomeSettings, "constants", frozenset())
+    with (stored / "study.toml").open("a") as study:
+        study.write(f"[defaults]\n{STUDY_AS_RELEASED[release]}\n")
     run("scenario run study.toml --data scans --out study")
     for name, expected in before.items():
         assert_holds(rows(f"study/{name}"), expected, 1e-4)
