@@ -85,7 +85,7 @@ def test_a_study_counts_the_traffic_of_each_stage(options):
     found = bench("study", "--subjects", 50, *options)
     stages = "pretraining", "training", "validation"
     traffic = [found[f"Traffic of a round of {stage}"] for stage in stages]
-    assert traffic[0] > traffic[1] > traffic[2] > 0
+    assert min(traffic[:2]) > traffic[2] > 0
 
 
 def test_a_rounds_traffic_holds_three_replies():

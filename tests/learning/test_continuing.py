@@ -12,7 +12,7 @@ from fedbold_common.encoders.memo import remember_features
 from fedbold_common.errors import FedboldError
 from fedbold_common.evaluation.metrics import auc
 from fedbold_common.job import run_here
-from fedbold_common.learning.adaptation import adapt
+from fedbold_common.learning.adaptation import AdaptOptions, adapt
 from fedbold_common.learning.prediction import predict_unadapted
 from fedbold_common.learning.private_head import detail_share
 from fedbold_common.learning.training import TrainingOptions, train, train_together
@@ -96,7 +96,11 @@ def test_two_sites_in_turn_do_better_than_the_first_alone(encoder, waiver, site,
     options = TrainingOptions(parent=parent, **({"epsilon": 20} if "epsilon" in waiver else waiver))
     model = train(second, options, site=Contributor(name="second"))
     card, target = model.card, target.take(range(80))
-    assert accuracy(model, target) > accuracy(parent, target)
+    # As a target gets them: before adaptation, a graph model's batch norm is another site's.
+    before, after = (adapt(each, target.cohort, AdaptOptions(epochs=0)) for each in (parent, model))
+    assert auc(target.labels, after.predictions.score) > auc(
+        target.labels, before.predictions.score
+    )
     assert [each.name for each in card.training_sites] == ["first", "second"]
     assert (card.parent, card.public_data) == (parent.sha256, "public" in waiver)
     assert (card.privacy is None) == ("epsilon" not in waiver)

@@ -30,7 +30,7 @@ def test_a_missing_file_gets_one_message(command, tmp_path):
 def test_the_demo_shows_a_model_improving_and_says_that_it_is_synthetic(command, tmp_path):
     done = command("scenario", "demo", "--out", tmp_path / "demo")
     assert "synthetic" in done.stdout
-    first, _, last = map(float, re.findall(r"\d +(\d\.\d\d) +\d\.\d\d", done.stdout))
+    first, _, last = map(float, re.findall(r" (\d\.\d\d) +\d\.\d\d", done.stdout))
     assert last > first + 0.05
     run = tmp_path / "demo" / "run"
     assert json.loads((run / "evaluation.json").read_text())["auc"] > 0.7

@@ -43,12 +43,12 @@ class _RoundMeter:
         self._progress(stage, done, total)
 
     def figures(self) -> Iterator[Figure]:
-        """Yield each stage's median round. Its traffic is that of all its sites, both ways."""
+        """Yield each stage's mean round, as some travel together. Traffic is both ways."""
         for stage, rounds in self._rounds.items():
             seconds, sizes = zip(*rounds, strict=True)
             note = f"the slowest of {len(rounds)} took {max(seconds):.2f} s"
-            yield Figure(f"A round of {stage}", statistics.median(seconds), "s", note=note)
-            yield Figure(f"Traffic of a round of {stage}", statistics.median(sizes) / 1e6, "MB")
+            yield Figure(f"A round of {stage}", statistics.mean(seconds), "s", note=note)
+            yield Figure(f"Traffic of a round of {stage}", statistics.mean(sizes) / 1e6, "MB")
 
 
 def time_rounds(options: BenchOptions, folder: Path) -> Iterator[Figure]:
