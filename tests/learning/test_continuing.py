@@ -28,6 +28,10 @@ def accuracy(model, target):
     return auc(target.labels, predict_unadapted(model, target.cohort).score)
 
 
+def adapted_accuracy(model, target):
+    return auc(target.labels, adapt(model, target.cohort, AdaptOptions(epochs=0)).predictions.score)
+
+
 @pytest.fixture(scope="module")
 def public(site):
     return train(site("source", 100), TrainingOptions(public=True))
@@ -96,11 +100,9 @@ def test_two_sites_in_turn_do_better_than_the_first_alone(encoder, waiver, site,
     options = TrainingOptions(parent=parent, **({"epsilon": 20} if "epsilon" in waiver else waiver))
     model = train(second, options, site=Contributor(name="second"))
     card, target = model.card, target.take(range(80))
-    # As a target gets them: before adaptation, a graph model's batch norm is another site's.
-    before, after = (adapt(each, target.cohort, AdaptOptions(epochs=0)) for each in (parent, model))
-    assert auc(target.labels, after.predictions.score) > auc(
-        target.labels, before.predictions.score
-    )
+    # Until it is adapted, a graph model's batch norm is another site's, which blurs any gain.
+    measure = adapted_accuracy if encoder == "graph" else accuracy
+    assert measure(model, target) > measure(parent, target)
     assert [each.name for each in card.training_sites] == ["first", "second"]
     assert (card.parent, card.public_data) == (parent.sha256, "public" in waiver)
     assert (card.privacy is None) == ("epsilon" not in waiver)
