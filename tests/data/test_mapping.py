@@ -13,6 +13,7 @@ from fedbold_common.data.atlases.geometry import PIECES, pack_image
 from fedbold_common.data.atlases.known import KNOWN
 from fedbold_common.data.cohort import Atlas, standardise
 from fedbold_common.data.extraction import extract
+from fedbold_common.data.formats.label_images import atlas_name
 from fedbold_common.data.options import ExtractOptions, ScanOptions
 from fedbold_common.data.scans import read_cohort
 from fedbold_common.errors import FedboldError
@@ -248,3 +249,8 @@ def test_names_outrank_order_within_one_image(tmp_path, scans):
     own = read_cohort(scans.save(tmp_path / "s1.tsv", series, names), options).atlas
     path = scans.save(tmp_path / "s1.tsv", series[:, ::-1], names[::-1])
     scans.expect(read_cohort(path, options, own), series)
+
+
+@pytest.mark.parametrize("prefix", ["", "sub-01_", "sub-NYU50952_ses-2_"])
+def test_an_atlas_is_never_named_after_a_subject(prefix, tmp_path):
+    assert atlas_name(tmp_path / f"{prefix}parcels.nii.gz", {1: "1", 2: "2"}, None) == "parcels"

@@ -62,7 +62,9 @@ def read_label_file(path: Path, table: Path | None = None, name: str | None = No
 def atlas_name(path: Path, regions: dict[int, str], name: str | None) -> str:
     """Name an atlas by its regions if they are a known one's, else as given, else by its file."""
     in_file_name = re.search(r"(?:atlas|seg)-([^_.]+)", path.name)
-    name = name or (in_file_name[1] if in_file_name else NIFTI.sub("", path.name))
+    # The name goes on a model's card, so it must not say whose image this is.
+    stem = re.sub(r"(?i)(?<![a-z0-9])(?:sub|ses)-[^_.]+_?", "", NIFTI.sub("", path.name))
+    name = name or (in_file_name[1] if in_file_name else stem)
     located = locate(named_atlas(None, list(regions.values())))
     if located and len(regions) <= located.known.sizes[0]:
         name = located.known.name
