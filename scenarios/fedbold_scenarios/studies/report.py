@@ -19,12 +19,12 @@ TextTable = tuple[list[str], list[list[str]]]
 
 def means_table(summary: Entry) -> TextTable:
     """Tabulate each method's means over tasks, in percent."""
-    header = ["Method", "Tasks", "AUC", "Accuracy", "Balanced", "AUC by size"]
+    header = ["Method", "Tasks", "AUC by size", "AUC", "Accuracy", "Balanced"]
     if any(entry["paired"] for entry in summary["methods"]):
         header.append("AUC difference")
     rows = []
     for entry in summary["methods"]:
-        means, paired = [*entry["mean"].values(), entry["weighted_mean"]["auc"]], entry["paired"]
+        means, paired = [entry["weighted_mean"]["auc"], *entry["mean"].values()], entry["paired"]
         row = [_name(entry), str(entry["tasks"]), *(_cell(each, 100, 1) for each in means)]
         if paired:
             row.append(f"{100 * paired['auc_difference']:+.1f} (p {paired['p_value']:.3f})")
