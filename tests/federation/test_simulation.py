@@ -32,7 +32,7 @@ def test_a_dozen_sites_match_the_plain_sum_with_no_socket(dozen, small_atlas, mo
 
     model = simulate(task, dozen)
 
-    assert model.card == expected.card
+    assert model.card.plan and model.card.revised(plan=None) == expected.card
     for name, array in expected.weights.items():
         np.testing.assert_allclose(model.weights[name], array, atol=1e-5)
     assert set(threading.enumerate()) <= threads
