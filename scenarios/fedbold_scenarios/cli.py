@@ -157,8 +157,8 @@ def bench(
         list[str] | None,
         typer.Option(
             metavar="PART",
-            help="commands, large, growth, extract, sharing, epochs, sparse, rounds, study or "
-            "faults. Repeat it for more.",
+            help="commands, large, growth, compare, extract, report, sharing, epochs, sparse, "
+            "rounds, study or faults. Repeat it for more.",
             show_default="commands, large, growth and epochs",
         ),
     ] = None,
